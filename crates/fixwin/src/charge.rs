@@ -1,0 +1,70 @@
+use crate::{Key, Limit, Rule, Timestamp};
+
+/// What one request would spend under one rule. Made by [`Rule::key`] or [`Rule::shared`].
+///
+/// ```
+/// use fixwin::{Limit, MemoryStore, Rule};
+///
+/// let core = Rule::new("core", Limit::per_hour(5000));
+/// let enterprise_search = core.key("ann").limit(15_000).cost(10);
+/// assert_eq!(MemoryStore::new().check(&[enterprise_search]).remaining(), Some(14_990));
+/// ```
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct Charge<'a> {
+    pub(crate) rule: &'a Rule,
+    pub(crate) key: Option<Key<'a>>,
+    pub(crate) cost: u64,
+    pub(crate) limit: u64,
+}
+
+impl<'a> Charge<'a> {
+    #[inline]
+    pub(crate) fn new(rule: &'a Rule, key: Option<Key<'a>>) -> Self {
+        Self { rule, key, cost: 1, limit: rule.limit().amount() }
+    }
+
+    /// Sets the units to spend. A cost is at least 1, so 0 counts as 1.
+    #[inline]
+    pub fn cost(self, cost: u64) -> Self {
+        Self { cost: cost.max(1), ..self }
+    }
+
+    /// Judges this charge by another amount than the rule's, of at most [`Limit::MAX`]. The counter
+    /// stays the same.
+    pub fn limit(self, amount: u64) -> Self {
+        Self { limit: amount.min(Limit::MAX), ..self }
+    }
+
+    /// The rule that is charged.
+    pub fn rule(&self) -> &'a Rule {
+        self.rule
+    }
+
+    pub(crate) fn has_same_counter(&self, other: &Self) -> bool {
+        self.rule.id == other.rule.id && self.key == other.key
+    }
+}
+
+/// Units to give back to one counter. Usually made by [`Decision::refunds`](crate::Decision::refunds).
+///
+/// A refund lowers only the window that was charged, and stops at 0.
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct Refund<'a> {
+    pub(crate) charge: Charge<'a>,
+    pub(crate) counted_at: Timestamp,
+}
+
+impl<'a> Refund<'a> {
+    /// Gives the cost of `charge` back to the window that held
+    /// [`counted_at`](crate::Usage::counted_at).
+    pub fn new(charge: Charge<'a>, counted_at: Timestamp) -> Self {
+        Self { charge, counted_at }
+    }
+
+    /// The rule whose counter is lowered.
+    pub fn rule(&self) -> &'a Rule {
+        self.charge.rule
+    }
+}

@@ -1,0 +1,124 @@
+use std::time::Duration;
+
+use crate::usage::Reading;
+use crate::{Charge, PerCharge, Refund, Rule, Timestamp, Usage};
+
+/// Whether a request is allowed, and the state of each counter that it met.
+///
+/// ```
+/// use fixwin::{Limit, Limiter, Timestamp};
+/// use std::time::Duration;
+///
+/// let limiter = Limiter::new(Limit::per_minute(1));
+/// let now = Timestamp::from_secs(45);
+/// assert!(limiter.check_at("ann", now).is_allowed());
+/// assert_eq!(limiter.check_at("ann", now).retry_after(), Some(Duration::from_secs(15)));
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use = "a decision limits nothing unless it is obeyed"]
+pub struct Decision {
+    allowed: bool,
+    at: Timestamp,
+    usages: PerCharge<Usage>,
+}
+
+impl Decision {
+    #[inline]
+    pub(crate) fn of_one(usage: Usage, at: Timestamp) -> Self {
+        let mut decision = Self { allowed: !usage.refuses(), at, usages: PerCharge::new() };
+        decision.usages.push(usage);
+        decision
+    }
+
+    /// Decides from one reading for each charge. Every store ends here, so they cannot disagree.
+    pub(crate) fn judge(
+        charges: &[Charge<'_>],
+        readings: impl IntoIterator<Item = Reading>,
+        at: Timestamp,
+    ) -> Self {
+        let mut usages = PerCharge::new();
+        for (charge, reading) in charges.iter().zip(readings) {
+            let needed = charge.cost.saturating_add(fitting_cost(charge, charges, &usages));
+            usages.push(Usage::judge(charge, needed, reading));
+        }
+        Self { allowed: !usages.iter().any(Usage::refuses), at, usages }
+    }
+
+    /// If the request is allowed, marks every charge that fits as spent.
+    pub(crate) fn spend(&mut self, charges: &[Charge<'_>]) {
+        for (index, charge) in charges.iter().enumerate() {
+            if self.allowed && !self.usages[index].is_exceeded() {
+                let rise = fitting_cost(charge, charges, &self.usages);
+                self.usages[index].spend(charge.cost, rise);
+            }
+        }
+    }
+
+    /// Whether the request may go on.
+    #[inline]
+    pub fn is_allowed(&self) -> bool {
+        self.allowed
+    }
+
+    /// How long a refused request must wait before it fits.
+    ///
+    /// `None` if it is allowed, or if it can never pass because its cost is above a limit.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let usage = &self.usages[self.refusing_charge()?];
+        Some(usage.retry_at?.since(self.at))
+    }
+
+    /// The position of the charge to blame for a refusal: the one that is the last to fit again.
+    pub fn refusing_charge(&self) -> Option<usize> {
+        let refusing = self.usages.iter().enumerate().filter(|(_, usage)| usage.refuses());
+        let last = refusing.max_by_key(|(_, usage)| (usage.retry_at.is_none(), usage.retry_at));
+        last.map(|(index, _)| index)
+    }
+
+    /// The least that is left under any enforced rule, or `None` if there is no such rule.
+    pub fn remaining(&self) -> Option<u64> {
+        self.usages.iter().filter(|usage| !usage.is_shadow()).map(Usage::remaining).min()
+    }
+
+    /// One usage for each charge, in the same order.
+    pub fn usages(&self) -> &[Usage] {
+        &self.usages
+    }
+
+    /// The usage of the first charge under `rule`.
+    pub fn usage(&self, rule: &Rule) -> Option<&Usage> {
+        self.usages.iter().find(|usage| usage.rule == rule.id)
+    }
+
+    /// When the decision was made, by the store's clock.
+    pub fn at(&self) -> Timestamp {
+        self.at
+    }
+
+    /// The refunds that undo this decision, given the charges that it was made for.
+    ///
+    /// ```
+    /// use fixwin::{Limit, MemoryStore, Rule};
+    ///
+    /// let (store, rule) = (MemoryStore::new(), Rule::new("core", Limit::per_hour(1)));
+    /// let charges = [rule.key("ann")];
+    /// let decision = store.check(&charges);
+    /// store.refund(&decision.refunds(&charges));
+    /// assert!(store.check(&charges).is_allowed());
+    /// ```
+    pub fn refunds<'a>(&self, charges: &[Charge<'a>]) -> Vec<Refund<'a>> {
+        let spent = charges.iter().zip(&self.usages).filter(|(_, usage)| usage.spent() > 0);
+        spent
+            .map(|(charge, usage)| Refund::new(charge.cost(usage.spent()), usage.counted_at()))
+            .collect()
+    }
+}
+
+/// The sum of the charges judged so far that fit in the counter of `charge`: one check may name a
+/// counter twice.
+fn fitting_cost(charge: &Charge<'_>, charges: &[Charge<'_>], usages: &[Usage]) -> u64 {
+    let judged = usages.iter().zip(charges).filter(|(usage, _)| usage.rule == charge.rule.id);
+    let fitting =
+        judged.filter(|(usage, other)| !usage.is_exceeded() && other.has_same_counter(charge));
+    fitting.map(|(_, other)| other.cost).sum()
+}

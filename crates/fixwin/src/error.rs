@@ -1,0 +1,21 @@
+use crate::Limit;
+
+/// Why a [`Limit`] or a [`Window`](crate::Window) is not valid.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LimitError {
+    /// The text is not of the form `100/1m`.
+    #[error("{0:?} is not a limit: write a whole number, a slash and a window, as in 100/1m")]
+    LimitSyntax(String),
+    /// The text is not of the form `2h30m`.
+    #[error(
+        "{0:?} is not a length of time: write whole numbers with units, as in 500ms, 5s, 1m, 2h30m or 1d"
+    )]
+    WindowSyntax(String),
+    /// The window is empty, too long, or has a fraction of a millisecond.
+    #[error("a length of time must be a whole number of milliseconds, from 1ms to 3660d")]
+    WindowLength,
+    /// The amount is above [`Limit::MAX`].
+    #[error("a limit can be at most {}", Limit::MAX)]
+    Amount,
+}

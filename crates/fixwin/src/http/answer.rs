@@ -1,0 +1,155 @@
+use std::fmt::Write;
+use std::time::Duration;
+
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use percent_encoding::{AsciiSet, CONTROLS, PercentEncode, utf8_percent_encode};
+
+use crate::{Charge, Decision, Usage};
+
+const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const USED: HeaderName = HeaderName::from_static("x-ratelimit-used");
+const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+const RESOURCE: HeaderName = HeaderName::from_static("x-ratelimit-resource");
+const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const IETF_STATE: HeaderName = HeaderName::from_static("ratelimit");
+
+/// A family of response headers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HeaderStyle {
+    /// `x-ratelimit-limit`, `-used`, `-remaining`, `-reset` and `-resource`, as GitHub's API sends.
+    GitHub,
+    /// `RateLimit-Policy` and `RateLimit`, as in draft-ietf-httpapi-ratelimit-headers-10.
+    Ietf,
+}
+
+/// A decision as an HTTP client is told it.
+///
+/// ```
+/// use fixwin::http::{Answer, HeaderStyle};
+/// use fixwin::{Limit, MemoryStore, Rule};
+///
+/// let core = Rule::new("core", Limit::per_hour(5000));
+/// let charges = [core.key("ann")];
+/// let decision = MemoryStore::new().check(&charges);
+///
+/// let mut headers = http::HeaderMap::new();
+/// Answer::new(&charges, &decision).write_headers(&[HeaderStyle::GitHub], &mut headers);
+/// assert_eq!(headers["x-ratelimit-remaining"], "4999");
+/// ```
+#[derive(Debug, Clone, Copy)]
+pub struct Answer<'a> {
+    charges: &'a [Charge<'a>],
+    decision: &'a Decision,
+}
+
+impl<'a> Answer<'a> {
+    /// The answer for `decision`, given the charges that it was made for.
+    pub fn new(charges: &'a [Charge<'a>], decision: &'a Decision) -> Self {
+        Self { charges, decision }
+    }
+
+    /// The value of `Retry-After`: whole seconds, rounded up, and at least 1.
+    pub fn retry_after_secs(&self) -> Option<u64> {
+        self.decision.retry_after().map(|wait| secs_ceil(wait).max(1))
+    }
+
+    /// Why the request was refused, or `None` if it was allowed.
+    pub fn message(&self) -> Option<String> {
+        let (charge, usage) = self.headline().filter(|_| !self.decision.is_allowed())?;
+        let advice = match self.retry_after_secs() {
+            Some(1) => "Try again in 1 second.".to_owned(),
+            Some(secs) => format!("Try again in {secs} seconds."),
+            None => format!(
+                "The request costs more than the limit of {}, so it can never pass.",
+                usage.limit()
+            ),
+        };
+        // GitHub's clients know a rate limit by these first words.
+        Some(format!("API rate limit exceeded for rule {}. {advice}", name_of(charge)))
+    }
+
+    /// Sets the headers of each style, and on a refusal `Retry-After` and `Cache-Control`.
+    pub fn write_headers(&self, styles: &[HeaderStyle], headers: &mut HeaderMap) {
+        for style in styles {
+            match style {
+                HeaderStyle::GitHub => self.write_github(headers),
+                HeaderStyle::Ietf => self.write_ietf(headers),
+            }
+        }
+        if !self.decision.is_allowed() {
+            headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            headers.extend(self.retry_after_secs().map(|secs| (RETRY_AFTER, secs.into())));
+        }
+    }
+
+    /// The 429 for a refused request, with its headers and a JSON `message`. `None` if it was
+    /// allowed.
+    pub fn refusal(&self, styles: &[HeaderStyle]) -> Option<Response<String>> {
+        // The message needs no escaping, because the rule's name in it is percent-encoded.
+        let mut response = Response::new(format!("{{\"message\":\"{}\"}}\n", self.message()?));
+        *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        self.write_headers(styles, response.headers_mut());
+        Some(response)
+    }
+
+    fn enforced(&self) -> impl Iterator<Item = (&'a Charge<'a>, &'a Usage)> {
+        self.charges.iter().zip(self.decision.usages()).filter(|(_, usage)| !usage.is_shadow())
+    }
+
+    /// The rule that refused, or else the client's own rule with the least left. Clients pace
+    /// themselves by these figures, so a shared counter comes last.
+    fn headline(&self) -> Option<(&'a Charge<'a>, &'a Usage)> {
+        match self.decision.refusing_charge() {
+            Some(index) => self.charges.get(index).zip(self.decision.usages().get(index)),
+            None => self
+                .enforced()
+                .min_by_key(|(charge, usage)| (charge.key.is_none(), usage.remaining())),
+        }
+    }
+
+    fn write_github(&self, headers: &mut HeaderMap) {
+        let Some((charge, usage)) = self.headline() else { return };
+        headers.insert(LIMIT, usage.limit().into());
+        headers.insert(USED, usage.used().into());
+        headers.insert(REMAINING, usage.remaining().into());
+        headers.insert(RESET, usage.reset().as_secs_ceil().into());
+        if let Ok(name) = HeaderValue::from_str(&std::borrow::Cow::from(name_of(charge))) {
+            headers.insert(RESOURCE, name);
+        }
+    }
+
+    fn write_ietf(&self, headers: &mut HeaderMap) {
+        let (mut policies, mut states) = (String::new(), String::new());
+        for (charge, usage) in self.enforced() {
+            let (name, comma) = (name_of(charge), if states.is_empty() { "" } else { ", " });
+            let wait = secs_ceil(usage.reset().since(self.decision.at()));
+            let _ = write!(states, "{comma}\"{name}\";r={};t={wait}", usage.remaining());
+            let _ = write!(policies, "{comma}\"{name}\";q={}", usage.limit());
+            // The field can state only whole seconds, and a rounded window would misstate the rate.
+            let window = charge.rule.limit().window().length();
+            if window.subsec_nanos() == 0 {
+                let _ = write!(policies, ";w={}", window.as_secs());
+            }
+        }
+        for (name, list) in [(IETF_POLICY, policies), (IETF_STATE, states)] {
+            if let Some(value) = HeaderValue::try_from(list).ok().filter(|value| !value.is_empty())
+            {
+                headers.append(name, value);
+            }
+        }
+    }
+}
+
+/// The rule's name in a form that is safe in a header and inside quotes.
+fn name_of<'a>(charge: &Charge<'a>) -> PercentEncode<'a> {
+    const UNSAFE: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%');
+    utf8_percent_encode(charge.rule.name(), UNSAFE)
+}
+
+fn secs_ceil(duration: Duration) -> u64 {
+    duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
+}

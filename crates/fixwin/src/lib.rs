@@ -1,0 +1,65 @@
+//! A fixed window counter rate limiter.
+//!
+//! Time is cut into equal windows, each with a counter. A request passes while the counter is
+//! under the limit and is refused until the next boundary.
+//!
+//! ```
+//! use fixwin::{Limit, Limiter};
+//!
+//! let limiter = Limiter::new(Limit::per_minute(100));
+//! assert!(limiter.check("ann").is_allowed());
+//! ```
+//!
+//! Several limits are spent together or not at all, so a user who is over their own limit cannot
+//! drain everybody's:
+//!
+//! ```
+//! use fixwin::{Limit, MemoryStore, Rule};
+//!
+//! let per_user = Rule::new("user", Limit::per_minute(100));
+//! let global = Rule::new("global", Limit::per_second(1000));
+//! let store = MemoryStore::new();
+//!
+//! let decision = store.check(&[per_user.key("ann").cost(3), global.shared()]);
+//! assert_eq!(decision.remaining(), Some(97));
+//! ```
+//!
+//! # Features
+//!
+//! None is on by default, and the default build has no async runtime.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `http` | response headers, and the client's address behind proxies |
+
+#![warn(missing_docs)]
+
+mod charge;
+mod decision;
+mod error;
+#[cfg(feature = "http")]
+pub mod http;
+mod key;
+mod limit;
+mod limiter;
+mod memory;
+mod rule;
+mod steady_clock;
+mod timestamp;
+mod usage;
+mod window;
+
+pub use charge::{Charge, Refund};
+pub use decision::Decision;
+pub use error::LimitError;
+pub use key::Key;
+pub use limit::Limit;
+pub use limiter::Limiter;
+pub use memory::MemoryStore;
+pub use rule::Rule;
+pub use timestamp::Timestamp;
+pub use usage::Usage;
+pub use window::Window;
+
+/// One item for each charge of a check. Up to eight need no allocation.
+type PerCharge<T> = smallvec::SmallVec<[T; 8]>;

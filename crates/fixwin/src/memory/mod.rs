@@ -1,0 +1,32 @@
+//! The in-memory store: rule → shard → period → key.
+
+mod counters;
+mod counts;
+mod janitor;
+mod shard;
+mod store;
+mod table;
+mod transaction;
+
+use std::time::Duration;
+
+pub(crate) use counters::Counters;
+pub(crate) use janitor::Janitor;
+pub use store::MemoryStore;
+pub(crate) use transaction::{Action, transact};
+
+use crate::{Decision, Timestamp};
+
+/// Well above what the coarse clock lags by.
+const COARSE_LAG: Duration = Duration::from_millis(50);
+
+/// Decides by the coarse clock, but asks the precise one before refusing just ahead of a boundary:
+/// a client that waits exactly until the reset must get in.
+#[inline]
+pub(crate) fn on_system_clock(decide: impl Fn(Timestamp) -> Decision) -> Decision {
+    let mut decision = decide(Timestamp::coarse());
+    if !decision.is_allowed() && decision.retry_after().is_some_and(|wait| wait <= COARSE_LAG) {
+        decision = decide(Timestamp::now());
+    }
+    decision
+}

@@ -1,0 +1,166 @@
+use std::sync::{Arc, PoisonError};
+
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
+use foldhash::HashMap;
+
+use super::janitor::Sweep;
+use super::{Action, Counters, Janitor, on_system_clock, transact};
+use crate::rule::RuleId;
+use crate::{Charge, Decision, PerCharge, Refund, Rule, Timestamp};
+
+/// The counts of any number of rules, in this process. Clones share their counts.
+///
+/// ```
+/// use fixwin::{Limit, MemoryStore, Rule, Timestamp};
+///
+/// let per_user = Rule::new("user", Limit::per_minute(5));
+/// let global = Rule::new("global", Limit::per_minute(10));
+/// let (store, now) = (MemoryStore::new(), Timestamp::from_secs(0));
+/// let allowed = |user| store.check_at(&[per_user.key(user), global.shared()], now).is_allowed();
+///
+/// // Ann's three refusals cost nothing, so Bob gets his share.
+/// assert_eq!((0..8).filter(|_| allowed("ann")).count(), 5);
+/// assert_eq!((0..5).filter(|_| allowed("bob")).count(), 5);
+/// ```
+///
+/// # Memory
+///
+/// A counter takes 21 to 32 bytes, whatever the length of its key, and [`Rule::max_keys`] caps
+/// their number. A check of up to eight charges allocates only when a table has to grow. Old
+/// windows are freed as checks arrive, and by a background thread when none do.
+///
+/// # Hashing
+///
+/// Keys are kept as 64-bit fingerprints under a secret seed, which differs for each rule and
+/// process. Among a million keys, the chance that any two share a counter is 3 in 100 million, and
+/// those two can only be refused early. The hash (foldhash) withstands keys that were chosen
+/// without knowledge of the seed. It is not cryptographic: an attacker who can read the process's
+/// memory, or time millions of probes finely, may find collisions.
+///
+/// # Clocks
+///
+/// The methods that end in `_at` take the time as an argument, for tests and simulations. Keep a
+/// store to one kind of time. When the clock steps back, counting stays in the newest window. After
+/// a step of more than a window (and more than a second), counting restarts at the corrected
+/// clock's next boundary.
+#[derive(Debug, Clone)]
+pub struct MemoryStore {
+    rules: Arc<Rules>,
+    janitor: Janitor,
+}
+
+#[derive(Debug, Default)]
+struct Rules(ShardedLock<Registry>);
+
+#[derive(Debug, Default)]
+struct Registry {
+    counters: HashMap<RuleId, Arc<Counters>>,
+    /// A rule that is dropped and comes back must not restart in a window before this.
+    pruned_at: Timestamp,
+}
+
+impl MemoryStore {
+    /// An empty store.
+    pub fn new() -> Self {
+        let rules = Arc::default();
+        Self { janitor: Janitor::new(&rules), rules }
+    }
+
+    /// Spends every charge or none.
+    pub fn check(&self, charges: &[Charge<'_>]) -> Decision {
+        self.janitor.hire();
+        on_system_clock(|now| self.check_at(charges, now))
+    }
+
+    /// [`check`](Self::check) at a time of your choosing.
+    pub fn check_at(&self, charges: &[Charge<'_>], now: Timestamp) -> Decision {
+        self.decide(charges, now, Action::Spend)
+    }
+
+    /// The decision that a check would get, with the counts as they stand. Spends nothing.
+    pub fn peek(&self, charges: &[Charge<'_>]) -> Decision {
+        self.peek_at(charges, Timestamp::now())
+    }
+
+    /// [`peek`](Self::peek) at a time of your choosing.
+    pub fn peek_at(&self, charges: &[Charge<'_>], now: Timestamp) -> Decision {
+        self.decide(charges, now, Action::Peek)
+    }
+
+    /// Gives units back. A repeat refunds again.
+    pub fn refund(&self, refunds: &[Refund<'_>]) {
+        let registry = self.rules.read();
+        for refund in refunds {
+            if let Some(counters) = registry.counters.get(&refund.charge.rule.id) {
+                counters.refund(refund);
+            }
+        }
+    }
+
+    /// Empties the counter that `counter` would be charged to.
+    pub fn reset(&self, counter: &Charge<'_>) {
+        if let Some(counters) = self.rules.read().counters.get(&counter.rule.id) {
+            counters.reset(counter);
+        }
+    }
+
+    /// The number of counters held for `rule`.
+    pub fn live_keys(&self, rule: &Rule) -> usize {
+        self.rules.read().counters.get(&rule.id).map_or(0, |counters| counters.len())
+    }
+
+    fn decide(&self, charges: &[Charge<'_>], now: Timestamp, action: Action) -> Decision {
+        loop {
+            {
+                let registry = self.rules.read();
+                let known =
+                    charges.iter().map_while(|charge| registry.counters.get(&charge.rule.id));
+                let counters: PerCharge<&Counters> = known.map(Arc::as_ref).collect();
+                if counters.len() == charges.len() {
+                    return transact(charges, &counters, now, action);
+                }
+            }
+            self.rules.register(charges);
+        }
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Rules {
+    fn read(&self) -> ShardedLockReadGuard<'_, Registry> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> ShardedLockWriteGuard<'_, Registry> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[cold]
+    fn register(&self, charges: &[Charge<'_>]) {
+        let Registry { counters, pruned_at } = &mut *self.write();
+        for Charge { rule, .. } in charges {
+            counters.entry(rule.id).or_insert_with(|| Arc::new(Counters::new(rule, *pruned_at)));
+        }
+    }
+}
+
+impl Sweep for Rules {
+    fn sweep(&self) {
+        // Copied out, so that no check waits behind the registry while tables are freed.
+        let all: Vec<_> = self.read().counters.values().cloned().collect();
+        all.iter().for_each(|counters| counters.sweep());
+        let unused: Vec<_> = all.iter().filter(|counters| counters.is_unused()).collect();
+        for counters in unused {
+            let mut registry = self.write();
+            if counters.is_unused() {
+                registry.counters.remove(&counters.rule_id());
+                registry.pruned_at = Timestamp::coarse();
+            }
+        }
+    }
+}

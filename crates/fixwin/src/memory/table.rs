@@ -1,0 +1,81 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::counters::SHARDS;
+use super::counts::{Counts, Fingerprint};
+use crate::window::Period;
+
+const OVERFLOW_COUNTERS: usize = 65_536 / SHARDS;
+
+/// The number of keys that one rule holds for one period, over all its shards.
+pub(super) type Census = Arc<AtomicUsize>;
+
+/// One shard's counters for one period. It is dropped whole, so no key needs its own expiry.
+#[derive(Debug)]
+pub(super) struct Table {
+    pub period: Period,
+    pub counts: Counts,
+    census: Census,
+    /// Once this exists no key is inserted, or a key that has spent here would start again from 0.
+    overflow: Option<Box<[u64]>>,
+}
+
+/// What a key has spent in one period.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Count {
+    Own(u64),
+    Overflow(u64),
+    Absent,
+}
+
+impl Count {
+    pub fn units(self) -> u64 {
+        match self {
+            Self::Own(units) | Self::Overflow(units) => units,
+            Self::Absent => 0,
+        }
+    }
+}
+
+impl Table {
+    pub fn new(period: Period, census: Census) -> Self {
+        Self { period, counts: Counts::new(), census, overflow: None }
+    }
+
+    pub fn count(&self, key: Fingerprint) -> Count {
+        match (self.counts.get(key), &self.overflow) {
+            (Some(units), _) => Count::Own(units),
+            (None, Some(overflow)) => Count::Overflow(overflow[overflow_slot(key)]),
+            (None, None) => Count::Absent,
+        }
+    }
+
+    pub fn add(&mut self, key: Fingerprint, cost: u64, max_keys: usize) {
+        if let Some(count) = self.counts.get_mut(key) {
+            *count = count.saturating_add(cost);
+        } else if self.overflow.is_none() && self.claim_place(max_keys) {
+            self.counts.insert(key, cost);
+        } else {
+            let overflow = self.overflow.get_or_insert_with(|| vec![0; OVERFLOW_COUNTERS].into());
+            let count = &mut overflow[overflow_slot(key)];
+            *count = count.saturating_add(cost);
+        }
+    }
+
+    /// Lowers only a key's own counter: an overflow counter also holds what others spent.
+    pub fn subtract(&mut self, key: Fingerprint, units: u64) {
+        if let Some(count) = self.counts.get_mut(key) {
+            *count = count.saturating_sub(units);
+        }
+    }
+
+    fn claim_place(&self, max_keys: usize) -> bool {
+        let one_more = |keys| (keys < max_keys).then_some(keys + 1);
+        self.census.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+    }
+}
+
+/// The lowest bits chose the shard, so these are the next ones.
+fn overflow_slot(key: Fingerprint) -> usize {
+    key.get() as usize / SHARDS % OVERFLOW_COUNTERS
+}

@@ -1,0 +1,128 @@
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::{LimitError, Timestamp};
+
+pub(crate) const SECOND: u64 = 1000;
+pub(crate) const MINUTE: u64 = 60 * SECOND;
+pub(crate) const HOUR: u64 = 60 * MINUTE;
+pub(crate) const DAY: u64 = 24 * HOUR;
+const LONGEST: u64 = 3660 * DAY;
+
+/// Each unit's length and spellings. The first spelling is the one printed.
+const UNITS: [(u64, &[&str]); 5] = [
+    (DAY, &["d", "day", "days"]),
+    (HOUR, &["h", "hr", "hour", "hours"]),
+    (MINUTE, &["m", "min", "mins", "minute", "minutes"]),
+    (SECOND, &["s", "sec", "secs", "second", "seconds"]),
+    (1, &["ms", "millisecond", "milliseconds"]),
+];
+
+/// How time is cut up. Windows of length `W` are `[n·W, (n+1)·W)`, counted from the Unix epoch.
+///
+/// ```
+/// use fixwin::Window;
+/// use std::time::Duration;
+///
+/// let window: Window = "2h30m".parse()?;
+/// assert_eq!(window, Window::new(Duration::from_secs(9000))?);
+/// assert_eq!(window.to_string(), "2h30m");
+/// # Ok::<(), fixwin::LimitError>(())
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Window {
+    millis: u64,
+}
+
+impl Window {
+    /// Windows of the given length.
+    ///
+    /// # Errors
+    /// Unless `length` is a whole number of milliseconds, from 1 ms to 3,660 days.
+    pub fn new(length: Duration) -> Result<Self, LimitError> {
+        let is_whole = length.subsec_nanos().is_multiple_of(1_000_000);
+        match u64::try_from(length.as_millis()) {
+            Ok(millis @ 1..=LONGEST) if is_whole => Ok(Self::of_millis(millis)),
+            _ => Err(LimitError::WindowLength),
+        }
+    }
+
+    pub(crate) const fn of_millis(millis: u64) -> Self {
+        Self { millis }
+    }
+
+    /// The length of one window.
+    pub const fn length(&self) -> Duration {
+        Duration::from_millis(self.millis)
+    }
+
+    pub(crate) const fn millis(&self) -> u64 {
+        self.millis
+    }
+
+    /// The window that holds `instant`.
+    pub(crate) fn period_at(&self, instant: Timestamp) -> Period {
+        let start = instant.0 - instant.0 % self.millis;
+        Period { start: Timestamp(start), end: Timestamp(start + self.millis) }
+    }
+}
+
+/// A stretch of time that has one counter for each key. The end is not part of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Period {
+    pub start: Timestamp,
+    pub end: Timestamp,
+}
+
+impl Period {
+    #[inline]
+    pub fn contains(self, instant: Timestamp) -> bool {
+        self.start <= instant && instant < self.end
+    }
+}
+
+impl FromStr for Window {
+    type Err = LimitError;
+
+    /// Reads `500ms`, `1 h` or `2h30m`. A unit alone, such as `minute`, is one of that unit.
+    fn from_str(text: &str) -> Result<Self, LimitError> {
+        let text = text.trim();
+        let millis = unit_millis(text).or_else(|| sum_of_terms(text));
+        let millis = millis.ok_or_else(|| LimitError::WindowSyntax(text.to_owned()))?;
+        Self::new(Duration::from_millis(millis))
+    }
+}
+
+fn unit_millis(name: &str) -> Option<u64> {
+    // Elsewhere `M` often means a month, so it is not guessed to be a minute.
+    let is_spelling = |spelling: &&str| name != "M" && spelling.eq_ignore_ascii_case(name);
+    UNITS.iter().find(|(_, spellings)| spellings.iter().any(is_spelling)).map(|unit| unit.0)
+}
+
+fn sum_of_terms(mut text: &str) -> Option<u64> {
+    let mut total = 0_u64;
+    loop {
+        let (count, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+        let (unit, rest) = rest.split_at(rest.find(char::is_numeric).unwrap_or(rest.len()));
+        let term = count.parse::<u64>().ok()?.saturating_mul(unit_millis(unit.trim())?);
+        total = total.saturating_add(term);
+        if rest.is_empty() {
+            return Some(total);
+        }
+        text = rest;
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rest = self.millis;
+        for (length, spellings) in UNITS {
+            if rest >= length {
+                write!(f, "{}{}", rest / length, spellings[0])?;
+                rest %= length;
+            }
+        }
+        Ok(())
+    }
+}

@@ -33,6 +33,8 @@
 //! | `http` | response headers, and the client's address behind proxies |
 
 #![warn(missing_docs)]
+// A panic on the request path would take a caller's request down with it.
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::todo)]
 
 mod charge;
 mod decision;

@@ -25,7 +25,6 @@ pub struct Rule {
     pub(crate) max_keys: usize,
 }
 
-/// Identifies a rule's counters, on every node and in every release.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RuleId(pub u64);
 
@@ -69,6 +68,12 @@ impl Rule {
     #[inline]
     pub fn shared(&self) -> Charge<'_> {
         Charge::new(self, None)
+    }
+
+    /// Identifies this rule's counters: two rules count together exactly when their ids are equal.
+    /// It is the same on every node and in every release.
+    pub fn id(&self) -> u64 {
+        self.id.0
     }
 
     /// The name given to [`Rule::new`].

@@ -45,8 +45,7 @@ impl TrustedProxies {
     pub fn client(&self, peer: IpAddr, headers: &HeaderMap) -> Client {
         let lines = headers.get_all("x-forwarded-for");
         if self.contains(peer) {
-            let address = self.client_behind(peer, lines.iter().map(|line| line.as_bytes()));
-            return Client { address, ignored_forwarding: false };
+            return self.client_behind(peer, lines.iter().map(|line| line.as_bytes()));
         }
         Client { address: peer.to_canonical(), ignored_forwarding: lines.iter().next().is_some() }
     }
@@ -59,7 +58,7 @@ impl TrustedProxies {
         &self,
         proxy: IpAddr,
         forwarded_for: impl DoubleEndedIterator<Item = &'a [u8]>,
-    ) -> IpAddr {
+    ) -> Client {
         let mut client = proxy.to_canonical();
         let entries = forwarded_for.rev().flat_map(|line| line.rsplit(|&byte| byte == b','));
         for address in entries.map_while(parse_address) {
@@ -68,7 +67,7 @@ impl TrustedProxies {
                 break;
             }
         }
-        client
+        Client { address: client, ignored_forwarding: false }
     }
 }
 

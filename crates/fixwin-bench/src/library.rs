@@ -1,0 +1,157 @@
+//! The library beside governor and limitador, in this process.
+
+use std::collections::HashMap;
+use std::hint::black_box;
+use std::num::NonZeroU32;
+use std::process::Command;
+use std::time::Instant;
+
+use fixwin::{Limit, Limiter, MemoryStore, Rule};
+use fixwin_testkit::Process;
+use governor::{Quota, RateLimiter};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::report::{Contender, compare};
+
+/// Runs [`weigh`] instead of a benchmark.
+pub const WEIGH: &str = "--weigh";
+/// High enough that every check is allowed.
+const PER_HOUR: u32 = 1_000_000_000;
+const CHECKS: usize = 1_000_000;
+const ROUNDS: usize = 11;
+
+/// Governor takes `&String`, not `&str`, so every contender is given that.
+trait Check: Fn(&String) -> bool + Sync {}
+impl<F: Fn(&String) -> bool + Sync> Check for F {}
+
+fn quota() -> Quota {
+    Quota::per_hour(NonZeroU32::new(PER_HOUR).unwrap())
+}
+
+fn governor() -> impl Check {
+    let limiter = RateLimiter::keyed(quota());
+    move |key: &String| limiter.check_key(key).is_ok()
+}
+
+fn governor_with_foldhash() -> impl Check {
+    let limiter =
+        RateLimiter::dashmap_with_hasher(quota(), foldhash::quality::RandomState::default());
+    move |key: &String| limiter.check_key(key).is_ok()
+}
+
+fn limitador() -> impl Check {
+    let limiter = limitador::RateLimiter::new(2_000_000);
+    let per_user = ["user".try_into().unwrap()];
+    limiter.add_limit(limitador::limit::Limit::new("bench", PER_HOUR.into(), 3600, [], per_user));
+    let namespace = "bench".into();
+    move |key: &String| {
+        let context = HashMap::from([("user".to_owned(), key.clone())]).into();
+        !limiter.check_rate_limited_and_update(&namespace, &context, 1).unwrap().limited
+    }
+}
+
+fn fixwin() -> impl Check {
+    let limiter = Limiter::new(Limit::per_hour(PER_HOUR));
+    move |key: &String| limiter.check(key).is_allowed()
+}
+
+fn fixwin_with_two_rules() -> impl Check {
+    let [user, global] = ["user", "global"].map(|name| Rule::new(name, Limit::per_hour(PER_HOUR)));
+    let store = MemoryStore::new();
+    move |key: &String| store.check(&[user.key(key), global.shared()]).is_allowed()
+}
+
+fn key(number: usize, bytes: usize) -> String {
+    format!("user-{number:0width$}", width = bytes - 5)
+}
+
+/// Keys in the order in which they are checked: drawn uniformly, and laid out one after another, as
+/// a server has a request's key at hand.
+struct Traffic {
+    distinct: usize,
+    keys: Vec<String>,
+    threads: usize,
+}
+
+impl Traffic {
+    fn new(distinct: usize, threads: usize) -> Self {
+        let mut random = SmallRng::seed_from_u64(1);
+        Self {
+            distinct,
+            threads,
+            keys: (0..CHECKS).map(|_| key(random.random_range(0..distinct), 16)).collect(),
+        }
+    }
+
+    /// Measures nanoseconds per check, over all threads, on a limiter that knows every key.
+    fn contender<'a>(
+        &'a self,
+        name: &'a str,
+        checks: usize,
+        check: impl Check + 'a,
+    ) -> Contender<'a> {
+        assert!((0..self.distinct).all(|number| check(&key(number, 16))));
+        let measure = move || {
+            let run = || assert!(self.keys[..checks].iter().all(|key| check(black_box(key))));
+            let start = Instant::now();
+            std::thread::scope(|scope| (0..self.threads).for_each(|_| drop(scope.spawn(run))));
+            start.elapsed().as_nanos() as f64 / (checks * self.threads) as f64
+        };
+        (name, Box::new(measure))
+    }
+}
+
+pub fn speed() {
+    for (distinct, threads) in [(1, 1), (10_000, 1), (1_000_000, 1), (1, 2)] {
+        let traffic = Traffic::new(distinct, threads);
+        let contenders = vec![
+            traffic.contender("governor", CHECKS, governor()),
+            traffic.contender("governor, foldhash", CHECKS, governor_with_foldhash()),
+            traffic.contender("limitador", CHECKS / 100, limitador()),
+            traffic.contender("fixwin", CHECKS, fixwin()),
+            traffic.contender("fixwin, per-user and global", CHECKS, fixwin_with_two_rules()),
+        ];
+        compare(
+            &format!("Allowed checks: {distinct} keys, {threads} threads"),
+            "ns",
+            ROUNDS,
+            contenders,
+        );
+    }
+}
+
+/// Each limiter is weighed in a process of its own, where no freed memory is there to reuse.
+pub fn memory() {
+    for key_bytes in ["16", "200"] {
+        let contender = |name: &'static str| -> Contender<'_> {
+            let measure = move || {
+                let output = Command::new(std::env::current_exe().unwrap())
+                    .args([WEIGH, name, key_bytes])
+                    .output();
+                String::from_utf8(output.unwrap().stdout).unwrap().trim().parse().unwrap()
+            };
+            (name, Box::new(measure))
+        };
+        let contenders = ["governor", "limitador", "fixwin"].map(contender).into();
+        compare(
+            &format!("Resident memory: 1M keys of {key_bytes} bytes"),
+            "bytes a key",
+            1,
+            contenders,
+        );
+    }
+}
+
+pub fn weigh(limiter: &str, key_bytes: usize) {
+    const KEYS: usize = 1_000_000;
+    let resident = || Process::memory(std::process::id(), "VmRSS");
+    let check: Box<dyn Check> = match limiter {
+        "governor" => Box::new(governor()),
+        "limitador" => Box::new(limitador()),
+        _ => Box::new(fixwin()),
+    };
+    let before = resident();
+    assert!((0..KEYS).all(|number| check(&key(number, key_bytes))));
+    println!("{}", (resident() - before) as f64 / KEYS as f64);
+}

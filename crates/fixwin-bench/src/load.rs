@@ -1,0 +1,110 @@
+//! Bounded load on a loopback server: the server on one core, and the load on another.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use fixwin_testkit::{Process, Server};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::report::Contender;
+
+pub const ROUNDS: usize = 7;
+pub const SERVER_CORE: usize = 0;
+pub const LOAD_CORE: usize = 1;
+
+/// The processes that `start` starts stay on `core`.
+pub fn on_core<T>(core: usize, start: impl FnOnce() -> T) -> T {
+    let (before, mut only) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    only.set(core);
+    sched_setaffinity(None, &only).expect("the benchmarks need two cores");
+    let started = start();
+    sched_setaffinity(None, &before).unwrap();
+    started
+}
+
+pub fn fixwin(policy: &str, flags: &[&str]) -> Server {
+    on_core(SERVER_CORE, || Server::start(crate::fixwin_binary(), policy, flags))
+}
+
+pub fn nginx(folder: &Path, server_block: &str, port: u16) -> Process {
+    let http = format!(
+        "limit_req_zone $http_x_user zone=users:16m rate=1000000r/s; keepalive_requests 1000000000;
+         limit_req zone=users burst=1000000 nodelay; {server_block}"
+    );
+    on_core(SERVER_CORE, || fixwin_testkit::nginx(folder, &http, port))
+}
+
+/// HAProxy with a stick table; `action` answers the requests that pass.
+pub fn haproxy(folder: &Path, action: &str, port: u16) -> Process {
+    let config = format!(
+        "global\n nbthread 1\n maxconn 1000\n\
+         defaults\n mode http\n timeout connect 5s\n timeout client 60s\n timeout server 60s\n http-reuse always\n\
+         listen limiter\n bind 127.0.0.1:{port}\n\
+         stick-table type string len 32 size 100k expire 1h store http_req_rate(1h)\n\
+         http-request track-sc0 req.hdr(x-user)\n\
+         http-request deny deny_status 429 if {{ sc_http_req_rate(0) gt 1000000000 }}\n {action}\n"
+    );
+    let file = folder.join("haproxy.cfg");
+    fs::write(&file, config).unwrap();
+    on_core(SERVER_CORE, || Process::listening(Command::new("haproxy").arg("-f").arg(file), port))
+}
+
+/// A policy that counts every request of [`wrk`] and refuses none.
+pub const PER_USER: &str =
+    "rules: [{ name: user, limit: 1000000000, window: 1h, per: header.x-user }]";
+
+/// How [`wrk`] names the user.
+#[derive(Clone, Copy)]
+pub enum Form {
+    Header,
+    Json,
+}
+
+/// Sends requests for 10,000 users over 64 connections for two seconds, and says how many.
+pub fn wrk(url: &str, form: Form) -> u64 {
+    let request = match form {
+        Form::Header => r#"wrk.format("GET", nil, { ["x-user"] = user })"#,
+        Form::Json => {
+            r#"wrk.format("POST", nil, {}, '{"attributes":{"header.x-user":"' .. user .. '"}}')"#
+        }
+    };
+    let script = tempfile::NamedTempFile::new().unwrap();
+    let lua = format!(
+        r#"local requests, turn = {{}}, 0
+        function init() for i = 1, 10000 do local user = string.format("user-%011d", i); requests[i] = {request} end end
+        function request() turn = turn % 10000 + 1; return requests[turn] end"#
+    );
+    fs::write(&script, lua).unwrap();
+    let report = output_of(
+        Command::new("wrk").args(["-t1", "-c64", "-d2s", "-s"]).arg(script.path()).arg(url),
+    );
+    assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
+    number_before(" requests in", &report)
+}
+
+pub fn output_of(command: &mut Command) -> String {
+    String::from_utf8(on_core(LOAD_CORE, || command.output()).unwrap().stdout).unwrap()
+}
+
+pub fn number_before(words: &str, report: &str) -> u64 {
+    let number = report
+        .split_once(words)
+        .and_then(|(before, _)| before.split_whitespace().last()?.parse().ok());
+    number.unwrap_or_else(|| panic!("no number before {words:?} in: {report}"))
+}
+
+/// Measures the server's own CPU microseconds per request, which holds even when the load
+/// generator is the bottleneck.
+pub fn cpu_per_request<'a>(
+    name: &'a str,
+    server: &'a Process,
+    mut load: impl FnMut() -> u64 + 'a,
+) -> Contender<'a> {
+    let measure = move || {
+        let before = server.cpu_time();
+        let requests = load();
+        (server.cpu_time() - before).as_micros() as f64 / requests as f64
+    };
+    (name, Box::new(measure))
+}

@@ -1,0 +1,37 @@
+//! Benchmarks, each beside its peers in one run. `./scripts/bench` builds and runs this.
+
+mod forward_auth;
+mod library;
+mod load;
+mod report;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const BENCHMARKS: &[(&str, fn())] =
+    &[("library", library::speed), ("memory", library::memory), ("auth", forward_auth::run)];
+
+fn main() -> ExitCode {
+    let names: Vec<String> = std::env::args().skip(1).collect();
+    if let [flag, limiter, key_bytes] = names.as_slice()
+        && flag == library::WEIGH
+    {
+        library::weigh(limiter, key_bytes.parse().unwrap());
+        return ExitCode::SUCCESS;
+    }
+    let known: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        eprintln!("no benchmark is named {unknown}; there are: {}", known.join(", "));
+        return ExitCode::from(2);
+    }
+    let chosen = BENCHMARKS
+        .iter()
+        .filter(|(name, _)| names.is_empty() || names.iter().any(|given| given == name));
+    chosen.for_each(|(_, run)| run());
+    ExitCode::SUCCESS
+}
+
+/// The `fixwin` that was built beside this program.
+fn fixwin_binary() -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name("fixwin")
+}

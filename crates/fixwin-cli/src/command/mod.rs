@@ -1,0 +1,45 @@
+//! The command line.
+
+mod output;
+mod policy_source;
+mod serve;
+mod validate;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::yaml::InvalidFile;
+
+/// A fixed window counter rate limiter.
+#[derive(Parser)]
+#[command(name = "fixwin", version, max_term_width = 100)]
+enum Command {
+    /// Run the limiter
+    Serve(serve::Args),
+    /// Check a policy and say in words what it enforces
+    Validate(validate::Args),
+}
+
+/// The call was wrong, as opposed to the work failing.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongCall(pub String);
+
+pub fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Serve(args) => serve::run(args),
+        Command::Validate(args) => validate::run(&args),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // A reader such as `head` has seen all that it wants.
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    let _ = writeln!(std::io::stderr(), "error: {error:#}");
+    ExitCode::from(if error.is::<InvalidFile>() || error.is::<WrongCall>() { 2 } else { 1 })
+}

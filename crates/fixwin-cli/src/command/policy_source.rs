@@ -1,0 +1,47 @@
+use std::path::PathBuf;
+
+use fixwin::Limit;
+
+use crate::number;
+use crate::policy::{Attribute, Document, InvalidFile, Policy};
+
+/// The flags that give a policy.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct PolicySource {
+    /// The policy file (YAML)
+    #[arg(long, short, value_name = "FILE", env = "FIXWIN_CONFIG", conflicts_with_all = ["limit", "per"])]
+    pub config: Option<PathBuf>,
+    /// One rule instead of a file, such as 100/1m
+    #[arg(long, value_name = "N/TIME", env = "FIXWIN_LIMIT", value_parser = parse_limit, allow_hyphen_values = true)]
+    pub limit: Option<Limit>,
+    /// The attributes that --limit counts by
+    #[arg(
+        long,
+        value_name = "NAME",
+        env = "FIXWIN_PER",
+        value_delimiter = ',',
+        default_value = "ip"
+    )]
+    pub per: Vec<Attribute>,
+}
+
+impl PolicySource {
+    pub fn load(&self) -> Result<Policy, InvalidFile> {
+        match &self.config {
+            Some(path) => Policy::parse(&Document::read(path)?),
+            None => {
+                Ok(Policy::single(self.limit.clone().unwrap_or(Limit::per_second(10)), &self.per))
+            }
+        }
+    }
+}
+
+fn parse_limit(text: &str) -> Result<Limit, fixwin::LimitError> {
+    match text.split_once('/') {
+        Some((amount, window)) => {
+            format!("{}/{window}", number::without_separators(amount)).parse()
+        }
+        None => text.parse(),
+    }
+}

@@ -1,0 +1,64 @@
+//! A policy in words.
+
+use super::{Attribute, Missing, Policy, PolicyRule};
+use crate::number::grouped;
+
+impl Policy {
+    /// What `rule` enforces, a clause to a line.
+    pub fn describe(&self, rule: &PolicyRule) -> Vec<String> {
+        let limit = rule.rule.limit();
+        let key = self.key_names(rule).join(" and ");
+        let whom = if key.is_empty() {
+            "shared by everybody".to_owned()
+        } else {
+            format!("for each {key}")
+        };
+        let mut lines = vec![format!("{} per {} {whom}", grouped(limit.amount()), limit.window())];
+        lines.extend(rule.when.iter().map(|when| format!("when {}", when.in_words)));
+        lines.extend(rule.unless.iter().map(|unless| format!("unless {}", unless.in_words)));
+        for other in &rule.overrides {
+            lines.push(format!("{} instead when {}", grouped(other.limit), other.when.in_words));
+        }
+        if rule.cost > 1 {
+            lines.push(format!("each request costs {}", grouped(rule.cost)));
+        }
+        match rule.missing {
+            Missing::Skip
+                if rule.per.iter().all(|&index| self.attributes[index] == Attribute::Ip) => {}
+            Missing::Skip => lines.push(format!("a request without {key} skips this rule")),
+            Missing::Shared => lines.push(format!("requests without {key} share one counter")),
+            Missing::Refuse => lines.push(format!("a request without {key} is refused")),
+        }
+        if rule.rule.is_shadow() {
+            lines.push("in shadow: counted and reported, never refused".to_owned());
+        }
+        lines
+    }
+
+    pub fn exemptions(&self) -> Vec<&str> {
+        self.exempt.iter().map(|condition| condition.in_words.as_str()).collect()
+    }
+
+    /// What is valid, but may not be what was meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let custom =
+            self.attributes.iter().filter(|attribute| matches!(attribute, Attribute::Custom(_)));
+        let mut warnings: Vec<_> = custom
+            .map(|name| {
+                format!(
+                    "only a caller of the check API or Envoy can supply `{name}`; an HTTP request has ip, method, \
+                     host, path, header.NAME, query.NAME and cookie.NAME"
+                )
+            })
+            .collect();
+        let never_passes =
+            |rule: &&PolicyRule| (1..rule.cost).contains(&rule.rule.limit().amount());
+        for rule in self.rules.iter().filter(never_passes) {
+            warnings.push(format!(
+                "the cost of rule {} is above its limit, so no request can pass",
+                rule.rule.name()
+            ));
+        }
+        warnings
+    }
+}

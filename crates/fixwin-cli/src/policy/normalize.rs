@@ -1,0 +1,102 @@
+//! One spelling for each value, so that respelling a request buys no new counter.
+
+use std::borrow::Cow;
+
+use http::header::{AUTHORIZATION, HOST, PROXY_AUTHORIZATION};
+use percent_encoding::percent_decode;
+
+use super::Attribute;
+
+/// The usual spelling of a value, or of a pattern for one.
+pub fn value<'a>(attribute: &Attribute, text: &'a [u8]) -> Cow<'a, [u8]> {
+    let text = text.trim_ascii();
+    match attribute {
+        Attribute::Method if text.iter().any(u8::is_ascii_lowercase) => {
+            text.to_ascii_uppercase().into()
+        }
+        Attribute::Ip => lower_case(text),
+        Attribute::Host => host(text),
+        Attribute::Header(name) if name == HOST => host(text),
+        Attribute::Header(name) if name == AUTHORIZATION || name == PROXY_AUTHORIZATION => {
+            credentials(text)
+        }
+        Attribute::Path => path(text),
+        Attribute::Cookie(_) => {
+            let unquoted = text.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+            percent_decode(unquoted.unwrap_or(text)).into()
+        }
+        _ => text.into(),
+    }
+}
+
+/// Splits a request target, which may be a whole URL, into its path and its query.
+pub fn split_target(target: &[u8]) -> (&[u8], &[u8]) {
+    let target = before(b'#', target);
+    let path = before(b'?', target);
+    let query = target.get(path.len() + 1..).unwrap_or_default();
+    let scheme = before(b'/', path);
+    match path[scheme.len()..].strip_prefix(b"//").filter(|_| scheme.ends_with(b":")) {
+        Some(rest) => {
+            (rest.iter().position(|&byte| byte == b'/').map_or(b"/", |at| &rest[at..]), query)
+        }
+        None => (path, query),
+    }
+}
+
+/// Folds together every spelling of a path that some common server routes to the same place.
+pub fn path(path: &[u8]) -> Cow<'_, [u8]> {
+    if is_plain(path) {
+        return path.into();
+    }
+    let mut normal = Vec::with_capacity(path.len() + 1);
+    // Parameters go before decoding, or an escaped slash inside one would start a segment.
+    for sent in path.split(|&byte| byte == b'/').map(|segment| before(b';', segment)) {
+        let decoded = Cow::from(percent_decode(sent));
+        for segment in
+            decoded.split(|byte| b"/\\".contains(byte)).map(|segment| before(b';', segment))
+        {
+            match segment {
+                b"" | b"." => {}
+                b".." => normal.truncate(memchr::memrchr(b'/', &normal).unwrap_or(0)),
+                name => {
+                    normal.push(b'/');
+                    normal.extend(name.iter().map(u8::to_ascii_lowercase));
+                }
+            }
+        }
+    }
+    if normal.is_empty() { b"/".into() } else { normal.into() }
+}
+
+fn is_plain(path: &[u8]) -> bool {
+    let is_special = |byte: &u8| byte.is_ascii_uppercase() || b"%;\\".contains(byte);
+    let has_plain_segments =
+        |rest: &[u8]| rest.split(|&b| b == b'/').all(|s| !matches!(s, b"" | b"." | b".."));
+    !path.iter().any(is_special) && path.strip_prefix(b"/").is_some_and(has_plain_segments)
+}
+
+fn host(text: &[u8]) -> Cow<'_, [u8]> {
+    let name = match memchr::memchr(b']', text) {
+        Some(bracket) => &text[..=bracket],
+        None => before(b':', text),
+    };
+    lower_case(name.strip_suffix(b".").unwrap_or(name))
+}
+
+/// `BEARER   abc` as `bearer abc`.
+fn credentials(text: &[u8]) -> Cow<'_, [u8]> {
+    let Some(gap) = text.iter().position(u8::is_ascii_whitespace) else { return text.into() };
+    [&text[..gap].to_ascii_lowercase(), &b" "[..], text[gap..].trim_ascii_start()].concat().into()
+}
+
+fn lower_case(text: &[u8]) -> Cow<'_, [u8]> {
+    if text.iter().any(u8::is_ascii_uppercase) {
+        text.to_ascii_lowercase().into()
+    } else {
+        text.into()
+    }
+}
+
+pub fn before(stop: u8, text: &[u8]) -> &[u8] {
+    &text[..memchr::memchr(stop, text).unwrap_or(text.len())]
+}

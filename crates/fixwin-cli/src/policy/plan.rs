@@ -1,0 +1,142 @@
+//! Which counters a request is charged to.
+
+use std::io::Write;
+use std::net::IpAddr;
+
+use fixwin::http::IpNet;
+use fixwin::{Charge, Decision};
+use smallvec::SmallVec;
+
+use super::request::Value;
+use super::{Attribute, AttributeIndex, Missing, Policy, PolicyRule, Request};
+
+/// A digest of a key's values, so that no secret travels further than this module.
+pub type KeyDigest = [u8; 16];
+
+type KeyText = SmallVec<[u8; 64]>;
+
+#[derive(Debug, Default)]
+pub struct Plan<'p> {
+    pub charges: SmallVec<[Charge<'p>; 2]>,
+    /// One for each charge.
+    pub targets: SmallVec<[Target<'p>; 2]>,
+    /// Rules that matched, but were skipped because the request lacks part of their key.
+    pub skipped: SmallVec<[&'p PolicyRule; 2]>,
+}
+
+/// One counter of a policy.
+#[derive(Debug, Clone, Copy)]
+pub struct Target<'p> {
+    pub rule: &'p PolicyRule,
+    /// `None` for the shared counter.
+    pub key: Option<KeyDigest>,
+    /// The part of the key that the request lacks.
+    pub lacks: Option<&'p Attribute>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0} has two different values, and a rule counts by it; send one")]
+pub struct Ambiguous(Attribute);
+
+impl Policy {
+    pub fn plan(&self, request: &Request<'_>, cost: u64) -> Result<Plan<'_>, Ambiguous> {
+        let mut plan = Plan::default();
+        if self.exempt.iter().any(|condition| condition.matches(request)) {
+            return Ok(plan);
+        }
+        for rule in self.rules.iter().filter(|rule| rule.matches(request)) {
+            let target = self.target(rule, request)?;
+            let limit = match (target.lacks, rule.missing) {
+                (Some(_), Missing::Skip) => {
+                    plan.skipped.push(rule);
+                    continue;
+                }
+                (Some(_), Missing::Refuse) => 0,
+                _ => rule.limit_for(request),
+            };
+            plan.charges.push(target.charge().limit(limit).cost(cost.saturating_mul(rule.cost)));
+            plan.targets.push(target);
+        }
+        Ok(plan)
+    }
+
+    /// The counter of `request` under `rule`, whether or not the rule matches.
+    pub fn target<'p>(
+        &'p self,
+        rule: &'p PolicyRule,
+        request: &Request<'_>,
+    ) -> Result<Target<'p>, Ambiguous> {
+        // These bytes are part of the format of Redis keys, which must never change.
+        let mut bytes = SmallVec::<[u8; 128]>::new();
+        for &attribute in &rule.per {
+            let mut texts = self.key_texts(attribute, request);
+            let Some(text) = texts.next() else {
+                return Ok(Target { rule, key: None, lacks: Some(&self.attributes[attribute]) });
+            };
+            // A shadow rule must not change the answer, so it settles for the first value.
+            if !rule.rule.is_shadow() && texts.any(|other| other != text) {
+                return Err(Ambiguous(self.attributes[attribute].clone()));
+            }
+            bytes.extend_from_slice(&(text.len() as u32).to_be_bytes());
+            bytes.extend_from_slice(&text);
+        }
+        let key = (!bytes.is_empty()).then(|| digest(&bytes));
+        Ok(Target { rule, key, lacks: None })
+    }
+
+    fn key_texts(
+        &self,
+        attribute: AttributeIndex,
+        request: &Request<'_>,
+    ) -> impl Iterator<Item = KeyText> {
+        request.values(attribute).map(|value| match value {
+            Value::Text(text) | Value::Path { normal: text, .. } => KeyText::from_slice(text),
+            Value::Address { address, .. } => self.address_text(*address),
+        })
+    }
+
+    fn address_text(&self, address: IpAddr) -> KeyText {
+        let mut text = KeyText::new();
+        let _ = match IpNet::new(address, self.ipv6_prefix) {
+            Ok(network @ IpNet::V6(_)) => write!(text, "{}", network.trunc()),
+            _ => write!(text, "{address}"),
+        };
+        text
+    }
+}
+
+fn digest(bytes: &[u8]) -> KeyDigest {
+    let hash = blake3::hash(bytes);
+    std::array::from_fn(|index| hash.as_bytes()[index])
+}
+
+impl PolicyRule {
+    fn matches(&self, request: &Request<'_>) -> bool {
+        self.when.as_ref().is_none_or(|when| when.matches(request))
+            && !self.unless.as_ref().is_some_and(|unless| unless.matches(request))
+    }
+
+    pub fn limit_for(&self, request: &Request<'_>) -> u64 {
+        let first_match = self.overrides.iter().find(|other| other.when.matches(request));
+        first_match.map_or(self.rule.limit().amount(), |other| other.limit)
+    }
+
+    pub fn charge(&self, key: Option<KeyDigest>) -> Charge<'_> {
+        key.map_or(self.rule.shared(), |key| self.rule.key(key))
+    }
+}
+
+impl<'p> Target<'p> {
+    pub fn charge(&self) -> Charge<'p> {
+        self.rule.charge(self.key)
+    }
+}
+
+impl Plan<'_> {
+    /// Why the request was refused, if that was for lack of an attribute.
+    pub fn lack_message(&self, decision: &Decision) -> Option<String> {
+        let target = self.targets.get(decision.refusing_charge()?)?;
+        let attribute = target.lacks.filter(|_| target.rule.missing == Missing::Refuse)?;
+        Some(format!("Rule {} refuses requests without {attribute}.", target.rule.rule.name()))
+    }
+}

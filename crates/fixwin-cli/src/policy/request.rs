@@ -1,0 +1,132 @@
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use fixwin::http::{Client, parse_address};
+use http::header::COOKIE;
+use percent_encoding::percent_decode;
+use smallvec::SmallVec;
+
+use super::{Attribute, AttributeIndex, Policy, normalize};
+
+/// Where a request's attributes come from: HTTP, a caller's list, a log line.
+pub trait Source<'a> {
+    /// Calls `found` with each value of `attribute`, as it was sent. The path may hold a query.
+    fn each(&self, attribute: &Attribute, found: &mut dyn FnMut(&'a [u8]));
+
+    /// The client, if the source knows it as more than the text of `ip`.
+    fn client(&self) -> Option<Client> {
+        None
+    }
+}
+
+/// Attributes that a caller listed.
+pub struct Pairs<'a, V>(pub &'a [(Attribute, V)]);
+
+impl<'a, V: AsRef<[u8]>> Source<'a> for Pairs<'a, V> {
+    fn each(&self, attribute: &Attribute, found: &mut dyn FnMut(&'a [u8])) {
+        self.0
+            .iter()
+            .filter(|(name, _)| name == attribute)
+            .for_each(|(_, value)| found(value.as_ref()));
+    }
+}
+
+/// The attributes of one request that a policy looks at, each in its usual spelling.
+#[derive(Debug, Default)]
+pub struct Request<'a> {
+    values: SmallVec<[(AttributeIndex, Value<'a>); 4]>,
+}
+
+#[derive(Debug)]
+pub(super) enum Value<'a> {
+    /// A doubtful address may be that of a proxy that nobody declared.
+    Address {
+        address: IpAddr,
+        doubtful: bool,
+    },
+    Path {
+        normal: Cow<'a, [u8]>,
+        sent: &'a [u8],
+    },
+    Text(Cow<'a, [u8]>),
+}
+
+impl<'a> Request<'a> {
+    pub fn read(policy: &Policy, source: &impl Source<'a>) -> Self {
+        let mut request = Self::default();
+        for (index, attribute) in policy.attributes.iter().enumerate() {
+            read_attribute(attribute, source, &mut |value| {
+                if !matches!(&value, Value::Text(text) if text.is_empty()) {
+                    request.values.push((index, value));
+                }
+            });
+        }
+        request
+    }
+
+    pub fn has(&self, attribute: AttributeIndex) -> bool {
+        self.values(attribute).next().is_some()
+    }
+
+    pub(super) fn values(&self, attribute: AttributeIndex) -> impl Iterator<Item = &Value<'a>> {
+        self.values.iter().filter(move |(index, _)| *index == attribute).map(|(_, value)| value)
+    }
+}
+
+fn read_attribute<'a>(
+    attribute: &Attribute,
+    source: &impl Source<'a>,
+    found: &mut dyn FnMut(Value<'a>),
+) {
+    match attribute {
+        Attribute::Ip => {
+            if let Some(client) = source.client() {
+                return found(Value::Address {
+                    address: client.address,
+                    doubtful: client.ignored_forwarding,
+                });
+            }
+        }
+        Attribute::Query(name) => source.each(&Attribute::Path, &mut |target| {
+            let pairs = fields(normalize::split_target(target).1, b'&');
+            for (_, value) in pairs.filter(|(field, _)| *form_decoded(field) == *name.as_bytes()) {
+                found(Value::Text(form_decoded(value).trim_ascii().to_vec().into()));
+            }
+        }),
+        Attribute::Cookie(name) => source.each(&Attribute::Header(COOKIE), &mut |line| {
+            for (_, value) in fields(line, b';').filter(|(field, _)| *field == name.as_bytes()) {
+                found(value_of(attribute, value));
+            }
+        }),
+        _ => {}
+    }
+    source.each(attribute, &mut |text| found(value_of(attribute, text)));
+}
+
+fn value_of<'a>(attribute: &Attribute, text: &'a [u8]) -> Value<'a> {
+    match attribute {
+        Attribute::Ip if let Some(address) = parse_address(text) => {
+            Value::Address { address, doubtful: false }
+        }
+        Attribute::Path if !text.trim_ascii().is_empty() => {
+            let (sent, _query) = normalize::split_target(text.trim_ascii());
+            Value::Path { normal: normalize::path(sent), sent }
+        }
+        Attribute::Path => Value::Text(Cow::default()),
+        _ => Value::Text(normalize::value(attribute, text)),
+    }
+}
+
+/// The `name=value` pairs of a query or a cookie header.
+fn fields(text: &[u8], separator: u8) -> impl Iterator<Item = (&[u8], &[u8])> {
+    text.split(move |&byte| byte == separator).map(|field| {
+        let name = normalize::before(b'=', field);
+        (name.trim_ascii(), field.get(name.len() + 1..).unwrap_or_default())
+    })
+}
+
+/// Decodes to bytes, not to text: lossy text would merge the counters of different values.
+fn form_decoded(text: &[u8]) -> Vec<u8> {
+    let spaced: Vec<u8> = text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
+    percent_decode(&spaced).collect()
+}

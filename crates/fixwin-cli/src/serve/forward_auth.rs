@@ -1,0 +1,30 @@
+//! A proxy asks whether to let a request through.
+
+use std::net::IpAddr;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, StatusCode};
+
+use super::http_source::Forwarded;
+use super::node::Node;
+use super::reply::{self, Problem, Reply};
+use crate::policy::Request;
+
+/// For Traefik and Caddy, which relay any refusal to the client as it is.
+pub fn standard(node: &Node, headers: &HeaderMap, proxy: IpAddr) -> Result<Reply, Problem> {
+    let policy = node.policy();
+    let source = Forwarded { headers, proxy, trusted: &policy.trusted_proxies };
+    let plan = policy.plan(&Request::read(&policy, &source), 1)?;
+    let verdict = node.check(&policy, plan);
+    Ok(verdict.refusal().unwrap_or_else(|| verdict.with_headers(reply::empty(StatusCode::OK))))
+}
+
+/// nginx turns any refusal but 401 and 403 into a 500, and hangs up on an answer with a body.
+pub fn nginx(node: &Node, headers: &HeaderMap, proxy: IpAddr) -> Reply {
+    let (mut head, _body) =
+        standard(node, headers, proxy).unwrap_or_else(Problem::into_reply).into_parts();
+    head.status =
+        if head.status.is_success() { StatusCode::NO_CONTENT } else { StatusCode::FORBIDDEN };
+    head.headers.remove(CONTENT_TYPE);
+    Reply::from_parts(head, Default::default())
+}

@@ -1,0 +1,48 @@
+//! The attributes of HTTP requests.
+
+use std::net::IpAddr;
+
+use fixwin::http::{Client, TrustedProxies};
+use http::header::HOST;
+use http::{HeaderMap, HeaderName, HeaderValue, Request};
+
+use crate::policy::{Attribute, Source};
+
+pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
+const FORWARDED_URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
+
+/// A request that a proxy describes in the headers of its own.
+pub struct Forwarded<'a> {
+    pub headers: &'a HeaderMap,
+    pub proxy: IpAddr,
+    pub trusted: &'a TrustedProxies,
+}
+
+impl<'a> Source<'a> for Forwarded<'a> {
+    fn each(&self, attribute: &Attribute, found: &mut dyn FnMut(&'a [u8])) {
+        let name = match attribute {
+            Attribute::Method => &FORWARDED_METHOD,
+            Attribute::Host => &FORWARDED_HOST,
+            Attribute::Header(name) if name == HOST => &FORWARDED_HOST,
+            Attribute::Path => &FORWARDED_URI,
+            Attribute::Header(name) => name,
+            _ => return,
+        };
+        self.headers.get_all(name).iter().for_each(|value| found(value.as_bytes()));
+    }
+
+    fn client(&self) -> Option<Client> {
+        let lines = self.headers.get_all(FORWARDED_FOR).into_iter().map(HeaderValue::as_bytes);
+        Some(self.trusted.client_behind(self.proxy, lines))
+    }
+}
+
+/// The host that a request is for. One in the target, as HTTP/2 sends it, outranks the header.
+pub fn host_of<B>(request: &Request<B>) -> Option<&[u8]> {
+    match request.uri().authority() {
+        Some(authority) => authority.as_str().rsplit('@').next().map(str::as_bytes),
+        None => request.headers().get(HOST).map(HeaderValue::as_bytes),
+    }
+}

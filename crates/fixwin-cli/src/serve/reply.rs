@@ -1,0 +1,71 @@
+//! Responses, and the one place where an error becomes one.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderName, HeaderValue, Response, StatusCode};
+use http_body_util::Full;
+use serde::Serialize;
+
+use super::wire::Message;
+use crate::policy::Ambiguous;
+
+pub type Reply = Response<Full<Bytes>>;
+
+pub fn empty(status: StatusCode) -> Reply {
+    let mut reply = Reply::default();
+    *reply.status_mut() = status;
+    reply
+}
+
+pub fn content(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+    let mut reply = empty(status).map(|_| Full::new(body.into()));
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+}
+
+pub fn json(status: StatusCode, body: &impl Serialize) -> Reply {
+    let mut bytes = Vec::with_capacity(512);
+    match serde_json::to_writer(&mut bytes, body) {
+        Ok(()) => bytes.push(b'\n'),
+        Err(_) => return empty(StatusCode::INTERNAL_SERVER_ERROR),
+    }
+    content(status, "application/json", bytes)
+}
+
+/// A request that got no decision.
+#[derive(Debug)]
+pub struct Problem {
+    status: StatusCode,
+    message: Cow<'static, str>,
+    header: Option<(HeaderName, &'static str)>,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, message: impl Into<Cow<'static, str>>) -> Self {
+        Self { status, message: message.into(), header: None }
+    }
+
+    pub fn bad_request(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn with_header(self, name: HeaderName, value: &'static str) -> Self {
+        Self { header: Some((name, value)), ..self }
+    }
+
+    pub fn into_reply(self) -> Reply {
+        let mut reply = json(self.status, &Message { message: &self.message });
+        for (name, value) in self.header.into_iter().chain([(CACHE_CONTROL, "no-store")]) {
+            reply.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
+        reply
+    }
+}
+
+impl From<Ambiguous> for Problem {
+    fn from(error: Ambiguous) -> Self {
+        Self::bad_request(error.to_string())
+    }
+}

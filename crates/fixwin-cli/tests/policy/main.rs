@@ -1,0 +1,10 @@
+//! Policies, from text to charges.
+
+mod files;
+mod matching;
+
+use fixwin_cli::policy::{Document, InvalidFile, Policy};
+
+fn parse(text: &str) -> Result<Policy, InvalidFile> {
+    Policy::parse(&Document { name: "policy.yaml".into(), text: text.into() })
+}

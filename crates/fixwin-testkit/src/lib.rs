@@ -1,0 +1,13 @@
+//! Real servers on free loopback ports. Whatever goes wrong here panics, and so fails the test.
+
+mod client;
+mod nginx;
+mod process;
+mod server;
+mod wait;
+
+pub use client::{Reply, curl, request};
+pub use nginx::nginx;
+pub use process::{Process, Signal, free_port};
+pub use server::Server;
+pub use wait::{eventually, start_of_window};

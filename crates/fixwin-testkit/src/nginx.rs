@@ -1,0 +1,20 @@
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::Process;
+
+/// Runs nginx as one process, with `http` as the inside of its `http` block.
+pub fn nginx(folder: &Path, http: &str, port: u16) -> Process {
+    let scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path .;"));
+    let config = format!(
+        "daemon off; master_process off; pid nginx.pid; error_log stderr;
+         events {{ worker_connections 4096; }}
+         http {{ access_log off; {} {http} }}",
+        scratch.concat()
+    );
+    let file = folder.join(format!("nginx-{port}.conf"));
+    fs::write(&file, config).unwrap();
+    Process::listening(Command::new("nginx").arg("-p").arg(folder).arg("-c").arg(file), port)
+}

@@ -1,0 +1,67 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{Process, Reply, free_port, request};
+
+/// A running `fixwin serve`.
+pub struct Server {
+    pub process: Process,
+    pub port: u16,
+    pub folder: TempDir,
+}
+
+impl Server {
+    /// Serves `policy`, unless it is empty.
+    pub fn start(binary: impl AsRef<Path>, policy: &str, flags: &[&str]) -> Self {
+        let (folder, port) = (TempDir::new().unwrap(), free_port());
+        let mut command = Command::new(binary.as_ref());
+        command
+            .current_dir(&folder)
+            .args(["serve", "--listen", &format!("127.0.0.1:{port}")])
+            .args(flags);
+        if !policy.is_empty() {
+            fs::write(folder.path().join("policy.yaml"), policy).unwrap();
+            command.args(["--config", "policy.yaml"]);
+        }
+        let process = Process::listening(&mut command, port);
+        let server = Self { process, port, folder };
+        // Every listener is bound before any answers.
+        server.get("/healthz");
+        server
+    }
+
+    pub fn policy_file(&self) -> PathBuf {
+        self.folder.path().join("policy.yaml")
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}", self.port)
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Reply {
+        request("GET", &self.url(path), &[], "")
+    }
+
+    #[track_caller]
+    pub fn post(&self, path: &str, body: Value) -> Reply {
+        request("POST", &self.url(path), &[], &body.to_string())
+    }
+
+    #[track_caller]
+    pub fn check(&self, attributes: Value) -> Reply {
+        self.post("/v1/check", json!({ "attributes": attributes }))
+    }
+
+    /// What the first rule that applies has counted.
+    #[track_caller]
+    pub fn used(&self, attributes: Value) -> u64 {
+        self.post("/v1/peek", json!({ "attributes": attributes })).json()["rules"][0]["used"]
+            .as_u64()
+            .unwrap()
+    }
+}

@@ -1,0 +1,21 @@
+//! What every store promises, on virtual time.
+
+mod counting;
+mod model;
+mod store;
+
+/// Runs each of the named functions, which take a `Store`, as a test against every store.
+#[macro_export]
+macro_rules! on_every_store {
+    ($($test:ident),* $(,)?) => {
+        $crate::on_every_store!(@on memory: $($test),*);
+    };
+    (@on $store:ident: $($test:ident),*) => {
+        mod $store {
+            $(#[test]
+            fn $test() {
+                super::$test(&$crate::store::Store::$store());
+            })*
+        }
+    };
+}

@@ -1,6 +1,7 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use clap::builder::NonEmptyStringValueParser;
+use tokio::runtime::Builder;
 
 use super::policy_source::PolicySource;
 use crate::serve::{self, Settings};
@@ -24,7 +25,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let policy = args.policy.load()?;
     let settings = Settings { listen: args.listen, admin_token: args.admin_token };
-    tokio::runtime::Runtime::new()?.block_on(serve::run(policy, settings))
+    // With one core there is no work to steal, and the simpler scheduler is faster.
+    let is_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut runtime =
+        if is_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    runtime.enable_all().build()?.block_on(serve::run(policy, settings))
 }
 
 /// A port alone is a port on loopback.

@@ -2,9 +2,11 @@
 
 use std::convert::Infallible;
 use std::error::Error;
+use std::future::poll_fn;
 use std::net::IpAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Poll;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -73,12 +75,28 @@ pub async fn serve(
     let mut connection =
         pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
 
-    while tokio::time::timeout(TICK, connection.as_mut()).await.is_err() {
+    while !ends_within_tick(connection.as_mut()).await {
         if watchdog.has_expired() {
             // Lets HTTP/2 say goodbye, so that its client knows which requests to send again.
             connection.as_mut().graceful_shutdown();
-            let _ = tokio::time::timeout(TICK, connection).await;
+            ends_within_tick(connection).await;
             return;
         }
     }
+}
+
+/// Like `tokio::time::timeout`, which would register its timer anew on every request.
+async fn ends_within_tick(mut connection: Pin<&mut impl Future>) -> bool {
+    let (mut tick, mut is_registered) = (pin!(tokio::time::sleep(TICK)), false);
+    poll_fn(|cx| {
+        if connection.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(true);
+        }
+        if std::mem::replace(&mut is_registered, true) && !tick.is_elapsed() {
+            return Poll::Pending;
+        }
+        // Tokio skips the registration when the task is out of budget, so it must not be.
+        pin!(tokio::task::coop::unconstrained(tick.as_mut())).poll(cx).map(|()| false)
+    })
+    .await
 }

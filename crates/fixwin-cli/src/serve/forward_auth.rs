@@ -11,16 +11,22 @@ use super::reply::{self, Problem, Reply};
 use crate::policy::Request;
 
 /// For Traefik and Caddy, which relay any refusal to the client as it is.
-pub fn standard(node: &Node, headers: &HeaderMap, proxy: IpAddr) -> Result<Reply, Problem> {
+pub fn standard(node: &Node, mut headers: HeaderMap, proxy: IpAddr) -> Result<Reply, Problem> {
     let policy = node.policy();
-    let source = Forwarded { headers, proxy, trusted: &policy.trusted_proxies };
+    let source = Forwarded { headers: &headers, proxy, trusted: &policy.trusted_proxies };
     let plan = policy.plan(&Request::read(&policy, &source), 1)?;
     let verdict = node.check(&policy, plan);
-    Ok(verdict.refusal().unwrap_or_else(|| verdict.with_headers(reply::empty(StatusCode::OK))))
+    Ok(verdict.refusal().unwrap_or_else(|| {
+        // The request's map has room already, and hyper hands it on to the next request.
+        let mut reply = reply::empty(StatusCode::OK);
+        headers.clear();
+        *reply.headers_mut() = headers;
+        verdict.with_headers(reply)
+    }))
 }
 
 /// nginx turns any refusal but 401 and 403 into a 500, and hangs up on an answer with a body.
-pub fn nginx(node: &Node, headers: &HeaderMap, proxy: IpAddr) -> Reply {
+pub fn nginx(node: &Node, headers: HeaderMap, proxy: IpAddr) -> Reply {
     let (mut head, _body) =
         standard(node, headers, proxy).unwrap_or_else(Problem::into_reply).into_parts();
     head.status =

@@ -1,5 +1,6 @@
 //! Which handler answers which path on the API listener.
 
+use std::mem::take;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -12,10 +13,10 @@ use super::node::Node;
 use super::reply::{self, Problem, Reply};
 use super::{access, api, forward_auth};
 
-pub async fn answer(node: Arc<Node>, request: Request<Incoming>, peer: IpAddr) -> Reply {
+pub async fn answer(node: Arc<Node>, mut request: Request<Incoming>, peer: IpAddr) -> Reply {
     let outcome = match request.uri().path() {
-        "/v1/auth" => forward_auth::standard(&node, request.headers(), peer),
-        "/v1/auth/nginx" => Ok(forward_auth::nginx(&node, request.headers(), peer)),
+        "/v1/auth" => forward_auth::standard(&node, take(request.headers_mut()), peer),
+        "/v1/auth/nginx" => Ok(forward_auth::nginx(&node, take(request.headers_mut()), peer)),
         // Boxed, so that the future of the routes above stays small.
         _ => Box::pin(other_routes(&node, request)).await,
     };

@@ -4,12 +4,17 @@ mod forward_auth;
 mod library;
 mod load;
 mod report;
+mod shared_store;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-const BENCHMARKS: &[(&str, fn())] =
-    &[("library", library::speed), ("memory", library::memory), ("auth", forward_auth::run)];
+const BENCHMARKS: &[(&str, fn())] = &[
+    ("library", library::speed),
+    ("memory", library::memory),
+    ("auth", forward_auth::run),
+    ("redis", shared_store::run),
+];
 
 fn main() -> ExitCode {
     let names: Vec<String> = std::env::args().skip(1).collect();

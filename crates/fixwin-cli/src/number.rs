@@ -1,6 +1,9 @@
 //! Numbers as people write and read them.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use fixwin::Window;
 
 /// Drops the separators of `1_000_000` and `1,000,000`. A comma anywhere else, as in `1,5`, is kept
 /// so that the text fails to parse: it may be a decimal comma.
@@ -16,6 +19,11 @@ pub fn whole(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
     let number = without_separators(text).parse().ok().filter(|number| range.contains(number));
     let (least, most) = (grouped(*range.start()), grouped(*range.end()));
     number.ok_or_else(|| format!("{text:?} is not a whole number from {least} to {most}"))
+}
+
+/// A length of time, written as a window is.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    text.parse::<Window>().map(|window| window.length()).map_err(|error| error.to_string())
 }
 
 /// `1234567` as `1,234,567`.

@@ -1,11 +1,15 @@
 //! Real servers on free loopback ports. Whatever goes wrong here panics, and so fails the test.
 
+mod certificates;
 mod client;
 mod nginx;
 mod process;
+mod redis;
 mod server;
 mod wait;
 
+pub use self::redis::{Cluster, Redis};
+pub use certificates::Certificates;
 pub use client::{Reply, curl, request};
 pub use nginx::nginx;
 pub use process::{Process, Signal, free_port};

@@ -17,8 +17,12 @@ pub struct Server {
 impl Server {
     /// Serves `policy`, unless it is empty.
     pub fn start(binary: impl AsRef<Path>, policy: &str, flags: &[&str]) -> Self {
+        Self::start_with(Command::new(binary.as_ref()), policy, flags)
+    }
+
+    /// Appends `serve` and its flags to `command`.
+    pub fn start_with(mut command: Command, policy: &str, flags: &[&str]) -> Self {
         let (folder, port) = (TempDir::new().unwrap(), free_port());
-        let mut command = Command::new(binary.as_ref());
         command
             .current_dir(&folder)
             .args(["serve", "--listen", &format!("127.0.0.1:{port}")])

@@ -54,13 +54,20 @@ impl<'a> Charge<'a> {
 pub struct Refund<'a> {
     pub(crate) charge: Charge<'a>,
     pub(crate) counted_at: Timestamp,
+    pub(crate) degraded: bool,
 }
 
 impl<'a> Refund<'a> {
     /// Gives the cost of `charge` back to the window that held
     /// [`counted_at`](crate::Usage::counted_at).
     pub fn new(charge: Charge<'a>, counted_at: Timestamp) -> Self {
-        Self { charge, counted_at }
+        Self { charge, counted_at, degraded: false }
+    }
+
+    /// Says that the charge was spent by a [degraded](crate::Decision::is_degraded) decision, and so
+    /// in the node's own memory.
+    pub fn degraded(self, degraded: bool) -> Self {
+        Self { degraded, ..self }
     }
 
     /// The rule whose counter is lowered.

@@ -18,14 +18,25 @@ use crate::{Charge, PerCharge, Refund, Rule, Timestamp, Usage};
 #[must_use = "a decision limits nothing unless it is obeyed"]
 pub struct Decision {
     allowed: bool,
+    degraded: bool,
     at: Timestamp,
     usages: PerCharge<Usage>,
 }
 
 impl Decision {
     #[inline]
+    pub(crate) fn uncounted(allowed: bool, at: Timestamp) -> Self {
+        Self { allowed, degraded: false, at, usages: PerCharge::new() }
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn degrade(self) -> Self {
+        Self { degraded: true, ..self }
+    }
+
+    #[inline]
     pub(crate) fn of_one(usage: Usage, at: Timestamp) -> Self {
-        let mut decision = Self { allowed: !usage.refuses(), at, usages: PerCharge::new() };
+        let mut decision = Self::uncounted(!usage.refuses(), at);
         decision.usages.push(usage);
         decision
     }
@@ -41,7 +52,7 @@ impl Decision {
             let needed = charge.cost.saturating_add(fitting_cost(charge, charges, &usages));
             usages.push(Usage::judge(charge, needed, reading));
         }
-        Self { allowed: !usages.iter().any(Usage::refuses), at, usages }
+        Self { allowed: !usages.iter().any(Usage::refuses), degraded: false, at, usages }
     }
 
     /// If the request is allowed, marks every charge that fits as spent.
@@ -60,9 +71,15 @@ impl Decision {
         self.allowed
     }
 
+    /// Whether Redis was down, so that [`OnStoreError`](crate::OnStoreError) decided.
+    pub fn is_degraded(&self) -> bool {
+        self.degraded
+    }
+
     /// How long a refused request must wait before it fits.
     ///
-    /// `None` if it is allowed, or if it can never pass because its cost is above a limit.
+    /// `None` if it is allowed, if it can never pass because its cost is above a limit, or if it
+    /// was refused only because Redis is down.
     pub fn retry_after(&self) -> Option<Duration> {
         let usage = &self.usages[self.refusing_charge()?];
         Some(usage.retry_at?.since(self.at))
@@ -80,7 +97,8 @@ impl Decision {
         self.usages.iter().filter(|usage| !usage.is_shadow()).map(Usage::remaining).min()
     }
 
-    /// One usage for each charge, in the same order.
+    /// One usage for each charge, in the same order. There are none if an outage left the request
+    /// uncounted.
     pub fn usages(&self) -> &[Usage] {
         &self.usages
     }
@@ -109,7 +127,9 @@ impl Decision {
     pub fn refunds<'a>(&self, charges: &[Charge<'a>]) -> Vec<Refund<'a>> {
         let spent = charges.iter().zip(&self.usages).filter(|(_, usage)| usage.spent() > 0);
         spent
-            .map(|(charge, usage)| Refund::new(charge.cost(usage.spent()), usage.counted_at()))
+            .map(|(charge, usage)| {
+                Refund::new(charge.cost(usage.spent()), usage.counted_at()).degraded(self.degraded)
+            })
             .collect()
     }
 }

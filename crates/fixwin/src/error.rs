@@ -19,3 +19,15 @@ pub enum LimitError {
     #[error("a limit can be at most {}", Limit::MAX)]
     Amount,
 }
+
+/// Why Redis gave no answer. The text never holds a password.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// Waiting will not help: the URL, a password or a certificate is wrong.
+    #[error("{0}")]
+    Setup(String),
+    /// Redis is down, slow, full or no longer the primary.
+    #[error("{0}")]
+    Unavailable(String),
+}

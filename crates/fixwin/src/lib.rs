@@ -31,11 +31,13 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `http` | response headers, and the client's address behind proxies |
+//! | `redis` | `RedisStore`: counts shared between nodes through Redis or Valkey |
 
 #![warn(missing_docs)]
 // A panic on the request path would take a caller's request down with it.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::todo)]
 
+mod backend;
 mod charge;
 mod decision;
 mod error;
@@ -45,15 +47,20 @@ mod key;
 mod limit;
 mod limiter;
 mod memory;
+#[cfg(feature = "redis")]
+mod redis;
 mod rule;
 mod steady_clock;
 mod timestamp;
 mod usage;
 mod window;
 
+#[cfg(feature = "redis")]
+pub use self::redis::{RedisOptions, RedisStore};
+pub use backend::{Backend, OnStoreError};
 pub use charge::{Charge, Refund};
 pub use decision::Decision;
-pub use error::LimitError;
+pub use error::{LimitError, StoreError};
 pub use key::Key;
 pub use limit::Limit;
 pub use limiter::Limiter;

@@ -3,6 +3,7 @@
 mod output;
 mod policy_source;
 mod serve;
+mod store;
 mod validate;
 
 use std::io::{ErrorKind, Write};
@@ -17,7 +18,7 @@ use crate::yaml::InvalidFile;
 #[command(name = "fixwin", version, max_term_width = 100)]
 enum Command {
     /// Run the limiter
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Check a policy and say in words what it enforces
     Validate(validate::Args),
 }
@@ -29,7 +30,7 @@ pub struct WrongCall(pub String);
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Serve(args) => serve::run(args),
+        Command::Serve(args) => serve::run(*args),
         Command::Validate(args) => validate::run(&args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

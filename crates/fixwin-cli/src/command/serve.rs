@@ -4,6 +4,7 @@ use clap::builder::NonEmptyStringValueParser;
 use tokio::runtime::Builder;
 
 use super::policy_source::PolicySource;
+use super::store::StoreArgs;
 use crate::serve::{self, Settings};
 
 #[derive(clap::Args)]
@@ -19,6 +20,8 @@ pub struct Args {
     /// The bearer token for admin routes; without one, they work only on loopback
     #[arg(long, value_name = "TOKEN", env = "FIXWIN_ADMIN_TOKEN", hide_env_values = true, value_parser = NonEmptyStringValueParser::new())]
     admin_token: Option<String>,
+    #[command(flatten)]
+    store: StoreArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -29,7 +32,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let is_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut runtime =
         if is_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    runtime.enable_all().build()?.block_on(serve::run(policy, settings))
+    runtime
+        .enable_all()
+        .build()?
+        .block_on(async { serve::run(policy, args.store.open().await?, settings).await })
 }
 
 /// A port alone is a port on loopback.

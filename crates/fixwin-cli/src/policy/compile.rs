@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use fixwin::http::{HeaderStyle, TrustedProxies};
-use fixwin::{Limit, Rule};
+use fixwin::{Limit, OnStoreError, Rule};
 use serde_saphyr::Spanned;
 
 use super::condition::{Condition, Effect, Pattern, parse_range};
@@ -49,6 +49,7 @@ impl Policy {
             rules: Vec::new(),
             trusted_proxies: TrustedProxies::default(),
             headers: vec![HeaderStyle::GitHub],
+            on_store_error: OnStoreError::default(),
             attributes: Vec::new(),
             exempt: Vec::new(),
             ipv6_prefix: 64,
@@ -82,6 +83,9 @@ impl Policy {
         if let Some(styles) = &file.headers {
             policy.headers = each(styles, "headers", header_style)?;
             policy.headers.dedup();
+        }
+        if let Some(outcome) = &file.on_store_error {
+            policy.on_store_error = judged(outcome, "on_store_error", on_store_error)?;
         }
         Ok(policy)
     }
@@ -202,6 +206,15 @@ fn header_style(name: &str) -> Result<HeaderStyle, String> {
         "github" => Ok(HeaderStyle::GitHub),
         "ietf" => Ok(HeaderStyle::Ietf),
         _ => Err(format!("{name:?} is neither github nor ietf")),
+    }
+}
+
+fn on_store_error(name: &str) -> Result<OnStoreError, String> {
+    match name.to_ascii_lowercase().as_str() {
+        "local" => Ok(OnStoreError::Local),
+        "allow" => Ok(OnStoreError::Allow),
+        "refuse" => Ok(OnStoreError::Refuse),
+        _ => Err(format!("{name:?} is none of local, allow and refuse")),
     }
 }
 

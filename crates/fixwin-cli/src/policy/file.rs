@@ -17,6 +17,7 @@ pub struct PolicyFile {
     pub trusted_proxies: Option<Spanned<OneOrMany>>,
     pub ipv6_prefix: Option<Text>,
     pub headers: Option<Spanned<OneOrMany>>,
+    pub on_store_error: Option<Text>,
 }
 
 #[derive(Deserialize)]

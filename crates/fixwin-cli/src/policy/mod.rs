@@ -10,8 +10,8 @@ mod normalize;
 mod plan;
 mod request;
 
-use fixwin::Rule;
 use fixwin::http::{HeaderStyle, TrustedProxies};
+use fixwin::{OnStoreError, Rule};
 
 pub use self::attribute::Attribute;
 use self::condition::Condition;
@@ -30,6 +30,7 @@ pub struct Policy {
     pub rules: Vec<PolicyRule>,
     pub trusted_proxies: TrustedProxies,
     pub headers: Vec<HeaderStyle>,
+    pub on_store_error: OnStoreError,
     /// Every attribute that the policy looks at. No other is read from a request.
     pub attributes: Vec<Attribute>,
     exempt: Vec<Condition>,

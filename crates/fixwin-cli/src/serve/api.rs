@@ -10,31 +10,25 @@ use super::wire::{self, CheckBody, CounterBody, DecisionBody, Message, RefundBod
 use crate::policy::{Missing, Pairs, Plan, Policy, Request};
 
 /// Spend a request's charges, all or none.
-pub fn check(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
+pub async fn check(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
     let policy = node.policy();
     let (plan, cost) = plan(&policy, body)?;
-    let verdict = node.check(&policy, plan);
-    Ok(if verdict.decision.is_allowed() {
-        tell(
-            &verdict,
-            StatusCode::OK,
-            Receipt::new(&verdict.plan, &verdict.decision, cost).encode(),
-        )
-    } else {
-        tell(&verdict, StatusCode::TOO_MANY_REQUESTS, None)
-    })
+    let verdict = node.check(&policy, plan).await;
+    let receipt =
+        verdict.decision.is_allowed().then(|| Receipt::new(&verdict.plan, &verdict.decision, cost));
+    Ok(tell(&verdict, verdict.answer().status(), receipt.and_then(|receipt| receipt.encode())))
 }
 
 /// Get the decision that a check would get, without spending.
-pub fn peek(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
+pub async fn peek(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
     let policy = node.policy();
     let (plan, _cost) = plan(&policy, body)?;
-    let decision = node.store.peek(&plan.charges);
+    let decision = node.store.peek(&plan.charges).await;
     Ok(tell(&Verdict { policy: &policy, plan, decision }, StatusCode::OK, None))
 }
 
 /// Give back what a check spent.
-pub fn refund(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
+pub async fn refund(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
     let body: RefundBody = wire::parse(body)?;
     let receipt = Receipt::decode(&body.receipt);
     let receipt = receipt
@@ -43,12 +37,12 @@ pub fn refund(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
     if cost > receipt.cost {
         return Err(Problem::bad_request(format!("cost: the check cost only {}", receipt.cost)));
     }
-    node.store.refund(&receipt.refunds(&node.policy(), cost));
+    node.store.refund(&receipt.refunds(&node.policy(), cost)).await?;
     Ok(reply::json(StatusCode::OK, &Message { message: "refunded" }))
 }
 
 /// Empty one counter.
-pub fn reset(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
+pub async fn reset(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
     let (policy, body) = (node.policy(), wire::parse::<CounterBody>(body)?);
     let unknown = || {
         Problem::new(
@@ -64,7 +58,7 @@ pub fn reset(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
             body.rule
         )));
     }
-    node.store.reset(&target.charge());
+    node.store.reset(&target.charge()).await?;
     Ok(reply::json(StatusCode::OK, &Message { message: "reset" }))
 }
 
@@ -79,7 +73,7 @@ fn tell(verdict: &Verdict<'_>, status: StatusCode, receipt: Option<String>) -> R
     let body = DecisionBody {
         allowed: verdict.decision.is_allowed(),
         retry_after: verdict.answer().retry_after_secs(),
-        degraded: false,
+        degraded: verdict.decision.is_degraded(),
         receipt,
         message: verdict.message(),
         rules: usages.map(|(charge, usage)| UsageBody::new(charge.rule().name(), usage)).collect(),

@@ -11,11 +11,15 @@ use super::reply::{self, Problem, Reply};
 use crate::policy::Request;
 
 /// For Traefik and Caddy, which relay any refusal to the client as it is.
-pub fn standard(node: &Node, mut headers: HeaderMap, proxy: IpAddr) -> Result<Reply, Problem> {
+pub async fn standard(
+    node: &Node,
+    mut headers: HeaderMap,
+    proxy: IpAddr,
+) -> Result<Reply, Problem> {
     let policy = node.policy();
     let source = Forwarded { headers: &headers, proxy, trusted: &policy.trusted_proxies };
     let plan = policy.plan(&Request::read(&policy, &source), 1)?;
-    let verdict = node.check(&policy, plan);
+    let verdict = node.check(&policy, plan).await;
     Ok(verdict.refusal().unwrap_or_else(|| {
         // The request's map has room already, and hyper hands it on to the next request.
         let mut reply = reply::empty(StatusCode::OK);
@@ -26,9 +30,9 @@ pub fn standard(node: &Node, mut headers: HeaderMap, proxy: IpAddr) -> Result<Re
 }
 
 /// nginx turns any refusal but 401 and 403 into a 500, and hangs up on an answer with a body.
-pub fn nginx(node: &Node, headers: HeaderMap, proxy: IpAddr) -> Reply {
+pub async fn nginx(node: &Node, headers: HeaderMap, proxy: IpAddr) -> Reply {
     let (mut head, _body) =
-        standard(node, headers, proxy).unwrap_or_else(Problem::into_reply).into_parts();
+        standard(node, headers, proxy).await.unwrap_or_else(Problem::into_reply).into_parts();
     head.status =
         if head.status.is_success() { StatusCode::NO_CONTENT } else { StatusCode::FORBIDDEN };
     head.headers.remove(CONTENT_TYPE);

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use fixwin::MemoryStore;
+use fixwin::Backend;
 
 use super::Settings;
 use super::access::AdminGate;
@@ -11,15 +11,16 @@ use crate::policy::{Plan, Policy};
 /// What all the front ends of one process share.
 pub struct Node {
     policy: ArcSwap<Policy>,
-    pub store: MemoryStore,
+    pub store: Backend,
     pub admin: AdminGate,
 }
 
 impl Node {
-    pub fn new(policy: Policy, settings: &Settings) -> Self {
+    pub fn new(policy: Policy, store: Backend, settings: &Settings) -> Self {
+        store.set_on_store_error(policy.on_store_error);
         Self {
             policy: ArcSwap::from_pointee(policy),
-            store: MemoryStore::new(),
+            store,
             admin: AdminGate::new(settings.admin_token.as_deref(), settings.listen),
         }
     }
@@ -29,7 +30,7 @@ impl Node {
         self.policy.load_full()
     }
 
-    pub fn check<'p>(&self, policy: &'p Policy, plan: Plan<'p>) -> Verdict<'p> {
-        Verdict { policy, decision: self.store.check(&plan.charges), plan }
+    pub async fn check<'p>(&self, policy: &'p Policy, plan: Plan<'p>) -> Verdict<'p> {
+        Verdict { policy, decision: self.store.check(&plan.charges).await, plan }
     }
 }

@@ -16,6 +16,7 @@ pub struct Receipt {
     version: u8,
     /// The cost of the request.
     pub cost: u64,
+    degraded: bool,
     entries: Vec<Entry>,
 }
 
@@ -38,7 +39,12 @@ impl Receipt {
             multiplier: usage.spent() / cost.max(1),
             counted_at: usage.counted_at().as_millis(),
         });
-        Self { version: VERSION, cost, entries: entries.collect() }
+        Self {
+            version: VERSION,
+            cost,
+            degraded: decision.is_degraded(),
+            entries: entries.collect(),
+        }
     }
 
     pub fn encode(&self) -> Option<String> {
@@ -61,7 +67,10 @@ impl Receipt {
         let refund = |entry: &Entry| {
             let rule = policy.rules.iter().find(|rule| rule.rule.id() == entry.rule)?;
             let charge = rule.charge(entry.key).cost(entry.multiplier.saturating_mul(cost));
-            Some(Refund::new(charge, Timestamp::from_millis(entry.counted_at)))
+            Some(
+                Refund::new(charge, Timestamp::from_millis(entry.counted_at))
+                    .degraded(self.degraded),
+            )
         };
         self.entries.iter().filter_map(refund).collect()
     }

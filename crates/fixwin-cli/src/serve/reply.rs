@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use fixwin::StoreError;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::Full;
@@ -67,5 +68,11 @@ impl Problem {
 impl From<Ambiguous> for Problem {
     fn from(error: Ambiguous) -> Self {
         Self::bad_request(error.to_string())
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the store is unavailable: {error}"))
     }
 }

@@ -15,8 +15,8 @@ use super::{access, api, forward_auth};
 
 pub async fn answer(node: Arc<Node>, mut request: Request<Incoming>, peer: IpAddr) -> Reply {
     let outcome = match request.uri().path() {
-        "/v1/auth" => forward_auth::standard(&node, take(request.headers_mut()), peer),
-        "/v1/auth/nginx" => Ok(forward_auth::nginx(&node, take(request.headers_mut()), peer)),
+        "/v1/auth" => forward_auth::standard(&node, take(request.headers_mut()), peer).await,
+        "/v1/auth/nginx" => Ok(forward_auth::nginx(&node, take(request.headers_mut()), peer).await),
         // Boxed, so that the future of the routes above stays small.
         _ => Box::pin(other_routes(&node, request)).await,
     };
@@ -25,12 +25,12 @@ pub async fn answer(node: Arc<Node>, mut request: Request<Incoming>, peer: IpAdd
 
 async fn other_routes(node: &Node, request: Request<Incoming>) -> Result<Reply, Problem> {
     match request.uri().path() {
-        "/v1/check" => api::check(node, &posted(request).await?),
-        "/v1/peek" => api::peek(node, &posted(request).await?),
-        "/v1/refund" => api::refund(node, &posted(request).await?),
+        "/v1/check" => api::check(node, &posted(request).await?).await,
+        "/v1/peek" => api::peek(node, &posted(request).await?).await,
+        "/v1/refund" => api::refund(node, &posted(request).await?).await,
         "/v1/reset" => {
             node.admin.admit(&request)?;
-            api::reset(node, &posted(request).await?)
+            api::reset(node, &posted(request).await?).await
         }
         "/healthz" | "/readyz" => {
             got(&request).map(|()| reply::json(StatusCode::OK, &json!({ "status": "ok" })))

@@ -1,6 +1,6 @@
 use fixwin::Decision;
 use fixwin::http::Answer;
-use http::{Response, StatusCode};
+use http::Response;
 
 use super::reply::{self, Reply};
 use super::wire::Message;
@@ -28,9 +28,9 @@ impl Verdict<'_> {
         response
     }
 
-    /// The 429, if the request was refused.
+    /// The response, if the request was refused.
     pub fn refusal(&self) -> Option<Reply> {
         let message = Message { message: &self.message()? };
-        Some(self.with_headers(reply::json(StatusCode::TOO_MANY_REQUESTS, &message)))
+        Some(self.with_headers(reply::json(self.answer().status(), &message)))
     }
 }

@@ -53,11 +53,30 @@ impl<'a> Answer<'a> {
 
     /// The value of `Retry-After`: whole seconds, rounded up, and at least 1.
     pub fn retry_after_secs(&self) -> Option<u64> {
-        self.decision.retry_after().map(|wait| secs_ceil(wait).max(1))
+        let wait = self.decision.retry_after().or(self.is_outage().then_some(Duration::ZERO));
+        wait.map(|wait| secs_ceil(wait).max(1))
+    }
+
+    /// 200 if the request is allowed, 429 if a rule refused it, and 503 if an outage did.
+    pub fn status(&self) -> StatusCode {
+        match self.decision.is_allowed() {
+            true => StatusCode::OK,
+            false if self.is_outage() => StatusCode::SERVICE_UNAVAILABLE,
+            false => StatusCode::TOO_MANY_REQUESTS,
+        }
+    }
+
+    fn is_outage(&self) -> bool {
+        !self.decision.is_allowed() && self.decision.usages().is_empty()
     }
 
     /// Why the request was refused, or `None` if it was allowed.
     pub fn message(&self) -> Option<String> {
+        if self.is_outage() {
+            return Some(
+                "The rate limiter's store is unavailable. Try again in 1 second.".to_owned(),
+            );
+        }
         let (charge, usage) = self.headline().filter(|_| !self.decision.is_allowed())?;
         let advice = match self.retry_after_secs() {
             Some(1) => "Try again in 1 second.".to_owned(),
@@ -85,12 +104,12 @@ impl<'a> Answer<'a> {
         }
     }
 
-    /// The 429 for a refused request, with its headers and a JSON `message`. `None` if it was
+    /// The response to a refused request, with its headers and a JSON `message`. `None` if it was
     /// allowed.
     pub fn refusal(&self, styles: &[HeaderStyle]) -> Option<Response<String>> {
         // The message needs no escaping, because the rule's name in it is percent-encoded.
         let mut response = Response::new(format!("{{\"message\":\"{}\"}}\n", self.message()?));
-        *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+        *response.status_mut() = self.status();
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         self.write_headers(styles, response.headers_mut());
         Some(response)

@@ -9,6 +9,8 @@ mod store;
 macro_rules! on_every_store {
     ($($test:ident),* $(,)?) => {
         $crate::on_every_store!(@on memory: $($test),*);
+        $crate::on_every_store!(@on redis: $($test),*);
+        $crate::on_every_store!(@on cluster: $($test),*);
     };
     (@on $store:ident: $($test:ident),*) => {
         mod $store {

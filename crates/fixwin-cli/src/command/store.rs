@@ -1,0 +1,52 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fixwin::{Backend, RedisOptions, RedisStore, StoreError};
+
+use super::WrongCall;
+use crate::number;
+
+/// The flags that say where counts are kept.
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Store")]
+pub struct StoreArgs {
+    /// memory, redis://HOST, redis+cluster://HOST,HOST or redis+sentinel://HOST,HOST/NAME; rediss for TLS
+    // Kept as text, because clap would repeat a bad value, with its password, in the error.
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "FIXWIN_STORE",
+        hide_env_values = true,
+        default_value = "memory"
+    )]
+    store: String,
+    /// How long a round trip may take before the store counts as down
+    #[arg(long, value_name = "TIME", env = "FIXWIN_STORE_TIMEOUT", default_value = "100ms", value_parser = number::duration)]
+    store_timeout: Duration,
+    /// What every Redis key starts with
+    #[arg(long, value_name = "TEXT", env = "FIXWIN_STORE_PREFIX", default_value = "fixwin")]
+    store_prefix: String,
+    /// A private CA (PEM) to trust instead of the system's
+    #[arg(long, value_name = "FILE", env = "FIXWIN_STORE_CA")]
+    store_ca: Option<PathBuf>,
+}
+
+impl StoreArgs {
+    pub async fn open(self) -> Result<Backend, WrongCall> {
+        if self.store == "memory" {
+            return Ok(Backend::default());
+        }
+        let wrong = |error: StoreError| WrongCall(format!("--store: {error}"));
+        let mut options = RedisOptions::new(&self.store)
+            .map_err(wrong)?
+            .prefix(self.store_prefix)
+            .timeout(self.store_timeout);
+        if let Some(path) = &self.store_ca {
+            let pem = std::fs::read(path)
+                .map_err(|error| WrongCall(format!("--store-ca {}: {error}", path.display())))?;
+            options = options.ca_certificates(pem);
+        }
+        Ok(RedisStore::connect(options).await.map_err(wrong)?.into())
+    }
+}

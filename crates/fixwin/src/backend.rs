@@ -1,0 +1,154 @@
+use std::sync::Arc;
+
+use crossbeam_utils::atomic::AtomicCell;
+
+#[cfg(feature = "redis")]
+use crate::RedisStore;
+use crate::memory::Action;
+use crate::{Charge, Decision, MemoryStore, Refund, StoreError, Timestamp};
+
+/// What decides while Redis is down. Such decisions are [degraded](Decision::is_degraded).
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnStoreError {
+    /// Each node counts for itself, from 0, so N nodes allow up to N times the limit.
+    #[default]
+    Local,
+    /// Every request that could ever pass is allowed.
+    Allow,
+    /// Every request that meets an enforced rule is refused.
+    Refuse,
+}
+
+/// Memory or Redis behind one type, whose checks always end in a decision. Clones share everything.
+///
+/// ```
+/// use fixwin::{Backend, Limit, MemoryStore, Rule};
+///
+/// async fn may_pass(backend: &Backend, user: &str) -> bool {
+///     let per_user = Rule::new("user", Limit::per_minute(100));
+///     backend.check(&[per_user.key(user)]).await.is_allowed()
+/// }
+/// let backend = Backend::from(MemoryStore::new()); // or from a RedisStore
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct Backend {
+    memory: MemoryStore,
+    #[cfg(feature = "redis")]
+    redis: Option<RedisStore>,
+    on_store_error: Arc<AtomicCell<OnStoreError>>,
+}
+
+impl From<MemoryStore> for Backend {
+    fn from(memory: MemoryStore) -> Self {
+        Self { memory, ..Self::default() }
+    }
+}
+
+#[cfg(feature = "redis")]
+impl From<RedisStore> for Backend {
+    fn from(redis: RedisStore) -> Self {
+        Self { redis: Some(redis), ..Self::default() }
+    }
+}
+
+impl Backend {
+    /// Sets what decides in an outage, for this backend and its clones.
+    pub fn set_on_store_error(&self, outcome: OnStoreError) {
+        self.on_store_error.store(outcome);
+    }
+
+    /// Spends every charge or none.
+    pub async fn check(&self, charges: &[Charge<'_>]) -> Decision {
+        #[cfg(feature = "redis")]
+        if let Some(redis) = &self.redis {
+            // Boxed, so that counting in memory does not carry a large future.
+            return Box::pin(redis.check(charges))
+                .await
+                .unwrap_or_else(|_| self.in_outage(charges, Action::Spend));
+        }
+        self.in_memory(charges, Action::Spend)
+    }
+
+    /// The decision that a check would get, with the counts as they stand. Spends nothing.
+    pub async fn peek(&self, charges: &[Charge<'_>]) -> Decision {
+        #[cfg(feature = "redis")]
+        if let Some(redis) = &self.redis {
+            return Box::pin(redis.peek(charges))
+                .await
+                .unwrap_or_else(|_| self.in_outage(charges, Action::Peek));
+        }
+        self.in_memory(charges, Action::Peek)
+    }
+
+    /// Gives units back to the store that was charged. A repeat refunds again.
+    ///
+    /// # Errors
+    /// If that store is Redis, and it is down.
+    pub async fn refund(&self, refunds: &[Refund<'_>]) -> Result<(), StoreError> {
+        #[cfg(feature = "redis")]
+        if let Some(redis) = &self.redis {
+            let (local, shared): (Vec<_>, Vec<_>) =
+                refunds.iter().partition(|refund| refund.degraded);
+            self.memory.refund(&local);
+            return Box::pin(redis.refund(&shared)).await;
+        }
+        self.memory.refund(refunds);
+        Ok(())
+    }
+
+    /// Empties the counter that `counter` would be charged to.
+    ///
+    /// # Errors
+    /// If Redis is down. The node's own count is emptied even so.
+    pub async fn reset(&self, counter: &Charge<'_>) -> Result<(), StoreError> {
+        self.memory.reset(counter);
+        #[cfg(feature = "redis")]
+        if let Some(redis) = &self.redis {
+            return redis.reset(counter).await;
+        }
+        Ok(())
+    }
+
+    /// The time by the store's clock.
+    pub fn now(&self) -> Timestamp {
+        #[cfg(feature = "redis")]
+        if let Some(redis) = &self.redis {
+            return redis.now();
+        }
+        Timestamp::now()
+    }
+
+    /// This node's own counts: all of them, or with Redis those made during outages.
+    pub fn memory(&self) -> &MemoryStore {
+        &self.memory
+    }
+
+    /// The Redis store, if there is one.
+    #[cfg(feature = "redis")]
+    pub fn redis(&self) -> Option<&RedisStore> {
+        self.redis.as_ref()
+    }
+
+    fn in_memory(&self, charges: &[Charge<'_>], action: Action) -> Decision {
+        match action {
+            Action::Spend => self.memory.check(charges),
+            Action::Peek => self.memory.peek(charges),
+        }
+    }
+
+    #[cfg(feature = "redis")]
+    fn in_outage(&self, charges: &[Charge<'_>], action: Action) -> Decision {
+        let mut enforced = charges.iter().filter(|charge| !charge.rule.is_shadow());
+        let decision = match self.on_store_error.load() {
+            OnStoreError::Local => self.in_memory(charges, action),
+            // It takes no count to refuse what can never pass.
+            _ if enforced.clone().any(|charge| charge.cost > charge.limit) => {
+                self.memory.peek(charges)
+            }
+            OnStoreError::Allow => Decision::uncounted(true, self.now()),
+            OnStoreError::Refuse => Decision::uncounted(enforced.next().is_none(), self.now()),
+        };
+        decision.degrade()
+    }
+}

@@ -1,0 +1,146 @@
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+use redis::{ConnectionAddr, RedisConnectionInfo};
+
+use crate::StoreError;
+
+/// A store's URL, taken apart. Neither its `Display` nor its errors hold a password.
+#[derive(Clone)]
+pub(super) struct Address {
+    scheme: String,
+    pub topology: Topology,
+    pub hosts: Vec<(String, u16)>,
+    pub login: RedisConnectionInfo,
+}
+
+#[derive(Clone)]
+pub(super) enum Topology {
+    Single,
+    Cluster,
+    Sentinel { name: String, login: RedisConnectionInfo },
+}
+
+impl Address {
+    pub fn parse(url: &str) -> Result<Self, StoreError> {
+        Self::read(url.trim())
+            .map_err(|cause| StoreError::Setup(format!("the Redis URL is not valid: {cause}")))
+    }
+
+    fn read(url: &str) -> Result<Self, &'static str> {
+        const SCHEMES: &str =
+            "it starts with redis://, redis+cluster:// or redis+sentinel://, or rediss for TLS";
+        let (scheme, rest) = url.split_once("://").ok_or(SCHEMES)?;
+        let (user, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let kind = scheme.strip_prefix("rediss").or(scheme.strip_prefix("redis"));
+        let (topology, default_port, database) = match kind {
+            Some("" | "+cluster") if !query.is_empty() => return Err("it takes no query"),
+            Some("") if hosts.contains(',') => {
+                return Err("several hosts need redis+cluster:// or redis+sentinel://");
+            }
+            Some("") => (Topology::Single, 6379, path),
+            Some("+cluster") if !matches!(path, "" | "0") => {
+                return Err("a Cluster has only database 0");
+            }
+            Some("+cluster") => (Topology::Cluster, 6379, path),
+            Some("+sentinel") if path.is_empty() => {
+                return Err("it must end in the primary's name, as in /mymaster");
+            }
+            Some("+sentinel") => {
+                let (name, database) = path.split_once('/').unwrap_or((path, ""));
+                (
+                    Topology::Sentinel { name: decoded(name), login: sentinel_login(query)? },
+                    26379,
+                    database,
+                )
+            }
+            _ => return Err(SCHEMES),
+        };
+        let database = if database.is_empty() { Ok(0) } else { database.parse::<u32>() };
+        let (username, password) = user.split_once(':').unwrap_or((user, ""));
+        if !username.is_empty() && password.is_empty() {
+            return Err(
+                "a password follows a colon, as in redis://:PASSWORD@host or redis://USER:PASSWORD@host",
+            );
+        }
+        Ok(Self {
+            scheme: scheme.to_owned(),
+            topology,
+            hosts: hosts
+                .split(',')
+                .map(|host| host_and_port(host, default_port))
+                .collect::<Result<_, _>>()?,
+            login: login(username, password)
+                .set_db(database.map_err(|_| "the database is not a number")?.into()),
+        })
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.scheme.starts_with("rediss")
+    }
+
+    pub fn socket(&self, (host, port): (String, u16)) -> ConnectionAddr {
+        if self.is_tls() {
+            ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
+        } else {
+            ConnectionAddr::Tcp(host, port)
+        }
+    }
+}
+
+fn host_and_port(text: &str, default_port: u16) -> Result<(String, u16), &'static str> {
+    let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+        Some((host, port)) => {
+            (host, port.parse().map_err(|_| "a port is not a number from 0 to 65535")?)
+        }
+        None => (text, default_port),
+    };
+    let host = host.trim_matches(['[', ']']);
+    if host.is_empty() || !host.chars().all(|c| c.is_alphanumeric() || ".-_:".contains(c)) {
+        return Err("a host is missing or misspelled");
+    }
+    Ok((host.to_owned(), port))
+}
+
+fn sentinel_login(query: &str) -> Result<RedisConnectionInfo, &'static str> {
+    let (mut username, mut password) = ("", "");
+    for parameter in query.split_terminator('&') {
+        match parameter.split_once('=') {
+            Some(("sentinel_username", value)) => username = value,
+            Some(("sentinel_password", value)) => password = value,
+            _ => return Err("its query takes only sentinel_username and sentinel_password"),
+        }
+    }
+    Ok(login(username, password))
+}
+
+fn login(username: &str, password: &str) -> RedisConnectionInfo {
+    let mut login = RedisConnectionInfo::default();
+    if !username.is_empty() {
+        login = login.set_username(decoded(username));
+    }
+    if !password.is_empty() {
+        login = login.set_password(decoded(password));
+    }
+    login
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hosts: Vec<_> =
+            self.hosts.iter().map(|(host, port)| format!("{host}:{port}")).collect();
+        write!(f, "{}://{}", self.scheme, hosts.join(","))
+    }
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

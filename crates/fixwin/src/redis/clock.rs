@@ -1,0 +1,60 @@
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Instant, UNIX_EPOCH};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::rule::RuleId;
+use crate::steady_clock::{Moment, SteadyClock};
+use crate::{Rule, Timestamp};
+
+/// Past this many rules, what was seen of the clock is forgotten.
+const MAX_RULES: usize = 65_536;
+
+/// Redis's time, as this node knows it. It runs on the monotonic clock, so the node's own date
+/// matters only until the first reply.
+#[derive(Debug)]
+pub(super) struct RedisClock {
+    anchor: Instant,
+    anchor_micros: AtomicU64,
+    steady: Mutex<HashMap<RuleId, SteadyClock>>,
+}
+
+impl RedisClock {
+    pub fn new() -> Self {
+        let anchor = Instant::now();
+        let micros = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        Self { anchor, anchor_micros: micros.into(), steady: Mutex::default() }
+    }
+
+    pub fn elapsed(&self) -> u64 {
+        self.anchor.elapsed().as_micros() as u64
+    }
+
+    pub fn now(&self) -> Timestamp {
+        Timestamp::from_millis(
+            self.anchor_micros.load(Relaxed).saturating_add(self.elapsed()) / 1000,
+        )
+    }
+
+    /// Redis read its clock between `asked` and now. The estimate moves only as far as that proves
+    /// it wrong, so a slow reply cannot disturb it.
+    pub fn learn(&self, asked: u64, secs: u64, micros: u64) {
+        let told = secs.saturating_mul(1_000_000).saturating_add(micros);
+        let (least, most) = (told.saturating_sub(self.elapsed()), told.saturating_sub(asked));
+        self.anchor_micros.fetch_max(least, Relaxed);
+        self.anchor_micros.fetch_min(most, Relaxed);
+    }
+
+    /// The instant to count at for `rule`, which does not follow the clock back.
+    pub fn moment(&self, rule: &Rule, now: Timestamp) -> Moment {
+        let mut steady = self.steady.lock();
+        if steady.len() > MAX_RULES {
+            steady.clear();
+        }
+        steady
+            .entry(rule.id)
+            .or_insert_with(|| SteadyClock::starting_at(now))
+            .observe(now, rule.limit().window())
+    }
+}

@@ -1,0 +1,55 @@
+//! Names in Redis. Every later release must go on reading this format; see docs/redis.md.
+
+use std::hash::{BuildHasher, RandomState};
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+
+use crate::{Charge, Timestamp};
+
+const FORMAT_VERSION: &str = "1";
+
+/// The digest of a key. All the counters of one tag lie in one slot of a Cluster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Tag([u8; 12]);
+
+impl Tag {
+    /// No key's digest, and the last in order, so that shared counters are charged last.
+    pub const SHARED: Self = Self([0xff; 12]);
+
+    pub fn of(charge: &Charge<'_>) -> Self {
+        charge.key.map_or(Self::SHARED, |key| {
+            let digest = blake3::hash(key.as_bytes());
+            Self(std::array::from_fn(|index| digest.as_bytes()[index]))
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct CounterKey {
+    pub tag: Tag,
+    rule: u64,
+    start: u64,
+}
+
+impl CounterKey {
+    pub fn new(tag: Tag, rule: u64, start: Timestamp) -> Self {
+        Self { tag, rule, start: start.as_millis() }
+    }
+
+    /// A key beside the counters of `tag` that nobody else uses.
+    pub fn unique(tag: Tag) -> Self {
+        let random = RandomState::new();
+        Self { tag, rule: random.hash_one(0), start: random.hash_one(1) }
+    }
+
+    /// With the default prefix this is 44 bytes, the most that Redis stores in a 48-byte block.
+    pub fn write_name(&self, prefix: &str, name: &mut String) {
+        name.extend([prefix, ":", FORMAT_VERSION, ":{"]);
+        BASE64.encode_string(self.tag.0, name);
+        name.push('}');
+        BASE64.encode_string(&self.rule.to_be_bytes()[2..], name);
+        name.push(':');
+        BASE64.encode_string(&self.start.to_be_bytes()[2..], name);
+    }
+}

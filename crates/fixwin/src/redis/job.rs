@@ -1,0 +1,65 @@
+//! What the script is asked to do, in a form that outlives the caller.
+
+use smallvec::SmallVec;
+
+use super::counter_key::{CounterKey, Tag};
+use crate::{StoreError, Timestamp};
+
+pub(super) type PerEntry<T> = SmallVec<[T; 2]>;
+
+/// One atomic step.
+#[derive(Debug, Clone)]
+pub(super) struct Job {
+    pub operation: Operation,
+    pub entries: PerEntry<Entry>,
+    /// What the node took Redis's time to be.
+    pub sent_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operation {
+    Spend,
+    Peek,
+    /// If there is a marker, the refund sets it, and does nothing when it is set already.
+    Refund {
+        marker: Option<CounterKey>,
+    },
+    /// Writes and deletes a key, which a replica or a full Redis refuses.
+    Probe(CounterKey),
+}
+
+/// One charge, in its window.
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    pub key: CounterKey,
+    pub limit: u64,
+    pub cost: u64,
+    pub ttl_secs: u64,
+    pub can_refuse: bool,
+}
+
+/// What the script found for one entry, and did.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Outcome {
+    pub count: u64,
+    pub spent: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Failure {
+    /// The job's time was too far from Redis's, and nothing was done. The clock is now corrected.
+    TurnedBack,
+    Store(StoreError),
+}
+
+pub(super) type Reply = Result<PerEntry<Outcome>, Failure>;
+
+impl Job {
+    /// On a Cluster, all the keys of a job have this tag.
+    pub fn tag(&self) -> Tag {
+        match self.operation {
+            Operation::Probe(key) => key.tag,
+            _ => self.entries.first().map_or(Tag::SHARED, |entry| entry.key.tag),
+        }
+    }
+}

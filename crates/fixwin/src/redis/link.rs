@@ -1,0 +1,208 @@
+//! The one task that talks to Redis. Jobs that wait while a call is out travel together in the
+//! next, so batches need no timer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::RwLock;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+
+use super::address::Topology;
+use super::clock::RedisClock;
+use super::connection::{Connection, store_error};
+use super::counter_key::{CounterKey, Tag};
+use super::job::{Failure, Job, Operation, Reply};
+use super::{RedisOptions, batch};
+use crate::StoreError;
+
+const MAX_WAITING_JOBS: usize = 65_536;
+/// A script holds up every other client of Redis, so it stays near a millisecond.
+const MAX_BATCH: usize = 512;
+/// An idle link is probed this often, to keep its clock right and to notice an outage.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+
+type Waiting = (Job, oneshot::Sender<Reply>);
+
+/// The callers' end. The task ends when this is dropped.
+#[derive(Debug)]
+pub(super) struct Link {
+    queue: mpsc::Sender<Waiting>,
+    pub state: Arc<State>,
+}
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub options: RedisOptions,
+    pub clock: RedisClock,
+    pub outage: RwLock<Option<StoreError>>,
+}
+
+impl Link {
+    /// Fails only if waiting would not help. While Redis is down, the task keeps trying.
+    pub async fn open(options: RedisOptions) -> Result<Self, StoreError> {
+        let state =
+            Arc::new(State { options, clock: RedisClock::new(), outage: RwLock::default() });
+        let (queue, jobs) = mpsc::channel(MAX_WAITING_JOBS);
+        let task = Task { state: state.clone(), jobs, suspect: Tag::SHARED };
+        let connection = match connect(&state, Tag::SHARED).await {
+            Err(error @ StoreError::Setup(_)) => return Err(error),
+            outcome => outcome.map_err(|error| task.go_down(error)).ok(),
+        };
+        tokio::spawn(task.run(connection));
+        Ok(Self { queue, state })
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        matches!(self.state.options.address.topology, Topology::Cluster)
+    }
+
+    pub async fn submit(&self, job: Job) -> Reply {
+        let unavailable = |cause: &str| Failure::Store(StoreError::Unavailable(cause.to_owned()));
+        if let Some(error) = self.state.outage.read().clone() {
+            return Err(Failure::Store(error));
+        }
+        let (sender, reply) = oneshot::channel();
+        self.queue
+            .try_send((job, sender))
+            .map_err(|_| unavailable("too many checks are waiting"))?;
+        reply.await.map_err(|_| unavailable("the connection was lost"))?
+    }
+}
+
+struct Task {
+    state: Arc<State>,
+    jobs: mpsc::Receiver<Waiting>,
+    /// Where the last failure was. A Cluster is not back until that slot is.
+    suspect: Tag,
+}
+
+impl Task {
+    async fn run(mut self, mut connection: Option<Connection>) {
+        let state = self.state.clone();
+        while !self.jobs.is_closed() {
+            if let Some(connection) = connection {
+                let error = tokio::select! {
+                    outcome = self.serve(&connection) => match outcome {
+                        Ok(()) => return,
+                        Err(error) => error,
+                    },
+                    () = connection.superseded(&state.options) => {
+                        StoreError::Unavailable("the sentinels chose another primary".to_owned())
+                    }
+                };
+                self.go_down(error);
+            }
+            connection = self.reconnect().await;
+        }
+    }
+
+    fn go_down(&self, error: StoreError) {
+        tracing::warn!("the store {} is down: {error}", self.state.options.address);
+        *self.state.outage.write() = Some(error);
+    }
+
+    /// Jobs that slipped into the queue as the store went down are dropped meanwhile, which fails them.
+    async fn reconnect(&mut self) -> Option<Connection> {
+        let (state, suspect) = (self.state.clone(), self.suspect);
+        let attempts = async {
+            loop {
+                match connect(&state, suspect).await {
+                    Ok(connection) => return connection,
+                    Err(error) => *state.outage.write() = Some(error),
+                }
+                sleep(RECONNECT_PAUSE).await;
+            }
+        };
+        let connection = tokio::select! {
+            connection = attempts => connection,
+            () = async { while self.jobs.recv().await.is_some() {} } => return None,
+        };
+        tracing::info!("the store {} is back", state.options.address);
+        *state.outage.write() = None;
+        Some(connection)
+    }
+
+    /// Serves until the link is dropped or a call fails.
+    async fn serve(&mut self, connection: &Connection) -> Result<(), StoreError> {
+        let mut waiting = Vec::new();
+        loop {
+            match timeout(HEARTBEAT, self.jobs.recv_many(&mut waiting, MAX_BATCH)).await {
+                Ok(0) => return Ok(()),
+                Ok(_) => self.dispatch(&mut waiting, connection).await?,
+                Err(_idle) => probe(&self.state, connection, Tag::SHARED).await?,
+            }
+        }
+    }
+
+    async fn dispatch(
+        &mut self,
+        waiting: &mut Vec<Waiting>,
+        connection: &Connection,
+    ) -> Result<(), StoreError> {
+        // A caller that has hung up is charged nothing, but still gets its refund.
+        waiting.retain(|(job, caller)| {
+            !caller.is_closed() || matches!(job.operation, Operation::Refund { .. })
+        });
+        // A script may touch only one slot of a Cluster.
+        let is_cluster = matches!(connection, Connection::Cluster(_));
+        if is_cluster {
+            waiting.sort_by_key(|(job, _)| job.tag());
+        }
+        let jobs: Vec<_> = waiting.iter().map(|(job, _)| job).collect();
+        let batches: Vec<_> = jobs.chunk_by(|a, b| !is_cluster || a.tag() == b.tag()).collect();
+        let results =
+            join_all(batches.iter().map(|jobs| call(&self.state, connection, jobs))).await;
+
+        let (mut replies, mut outcome) = (Vec::with_capacity(jobs.len()), Ok(()));
+        for (jobs, result) in batches.into_iter().zip(results) {
+            replies.extend(result.unwrap_or_else(|error| {
+                (self.suspect, outcome) = (jobs[0].tag(), Err(error.clone()));
+                vec![Err(Failure::Store(error)); jobs.len()]
+            }));
+        }
+        for ((_, caller), reply) in waiting.drain(..).zip(replies) {
+            let _ = caller.send(reply);
+        }
+        outcome
+    }
+}
+
+async fn connect(state: &State, suspect: Tag) -> Result<Connection, StoreError> {
+    let (connection, may_evict) = Connection::open(&state.options).await?;
+    probe(state, &connection, suspect).await?;
+    if may_evict {
+        tracing::warn!(
+            "Redis may evict counters, which silently resets quotas; set its maxmemory-policy to noeviction"
+        );
+    }
+    Ok(connection)
+}
+
+async fn probe(state: &State, connection: &Connection, tag: Tag) -> Result<(), StoreError> {
+    // The first try may only correct the clock.
+    for _ in 0..2 {
+        let operation = Operation::Probe(CounterKey::unique(tag));
+        let job = Job { operation, entries: Default::default(), sent_at: state.clock.now() };
+        if call(state, connection, &[&job]).await?.iter().all(Result::is_ok) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn call(
+    state: &State,
+    connection: &Connection,
+    jobs: &[&Job],
+) -> Result<Vec<Reply>, StoreError> {
+    let patience = state.options.timeout;
+    match timeout(patience, batch::run(jobs, connection.clone(), &state.options, &state.clock))
+        .await
+    {
+        Ok(result) => result.map_err(store_error),
+        Err(_) => Err(StoreError::Unavailable(format!("no reply within {patience:?}"))),
+    }
+}

@@ -1,0 +1,16 @@
+//! The Redis store: charges → entries → jobs → batches → one script.
+
+mod address;
+mod batch;
+mod clock;
+mod cluster;
+mod connection;
+mod counter_key;
+mod job;
+mod link;
+mod options;
+mod refusals;
+mod store;
+
+pub use options::RedisOptions;
+pub use store::RedisStore;

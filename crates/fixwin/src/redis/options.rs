@@ -1,0 +1,56 @@
+use std::time::Duration;
+
+use super::address::Address;
+use crate::StoreError;
+
+/// Where Redis is, and how to use it. Its `Debug` form holds no password.
+///
+/// ```
+/// use fixwin::RedisOptions;
+/// use std::time::Duration;
+///
+/// let options = RedisOptions::new("rediss://app:s3cret@cache.internal/2")?
+///     .prefix("shop")
+///     .timeout(Duration::from_millis(50));
+/// assert!(!format!("{options:?}").contains("s3cret"));
+/// # Ok::<(), fixwin::StoreError>(())
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct RedisOptions {
+    pub(super) address: Address,
+    pub(super) prefix: String,
+    pub(super) timeout: Duration,
+    pub(super) ca_certificates: Option<Vec<u8>>,
+}
+
+impl RedisOptions {
+    /// Reads one of these, with `rediss` in place of `redis` for TLS:
+    ///
+    /// - `redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE]`
+    /// - `redis+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT`
+    /// - `redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/NAME[/DATABASE]`, and if the
+    ///   sentinels need them, `?sentinel_username=USER&sentinel_password=PASSWORD`
+    ///
+    /// # Errors
+    /// If the URL has another form.
+    pub fn new(url: &str) -> Result<Self, StoreError> {
+        let (prefix, timeout) = ("fixwin".to_owned(), Duration::from_millis(100));
+        Ok(Self { address: Address::parse(url)?, prefix, timeout, ca_certificates: None })
+    }
+
+    /// Sets what every key starts with: `fixwin` by default. It must hold no brace.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// Sets how long a round trip may take before Redis counts as down: 100 ms by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Trusts these certificates, in PEM, instead of the system's.
+    pub fn ca_certificates(self, pem: impl Into<Vec<u8>>) -> Self {
+        Self { ca_certificates: Some(pem.into()), ..self }
+    }
+}

@@ -1,0 +1,100 @@
+use std::time::Duration;
+
+use fixwin::{Backend, OnStoreError, RedisStore};
+use fixwin_testkit::{Redis, Signal, eventually};
+use futures_util::FutureExt;
+
+use crate::{await_recovery, connect, options, rule, spend, used, wait};
+
+#[test]
+fn script_flush_loses_nothing() {
+    let (redis, core) = (Redis::start(""), rule("core", 5));
+    let store = connect(&redis.url());
+    assert_eq!(spend(&store, core.key("ann")), Ok(1));
+    redis.run::<()>("SCRIPT FLUSH");
+    assert_eq!(spend(&store, core.key("ann")), Ok(2));
+}
+
+#[test]
+fn store_that_starts_down_or_restarts_recovers_alone() {
+    let (mut redis, core) = (Redis::start(""), rule("core", 5));
+    redis.process.kill();
+    let store = connect(&redis.url());
+    assert!(spend(&store, core.key("ann")).is_err());
+    for _ in 0..2 {
+        redis.restart();
+        await_recovery(&store);
+        assert_eq!(spend(&store, core.key("ann")), Ok(1));
+    }
+}
+
+#[test]
+fn frozen_redis_costs_one_timeout_and_the_late_call_spends_nothing() {
+    let (redis, core) = (Redis::start(""), rule("core", 5));
+    let store =
+        wait(RedisStore::connect(options(&redis.url()).timeout(Duration::from_millis(1500))))
+            .unwrap();
+    redis.process.signal(Signal::STOP);
+    assert!(spend(&store, core.key("ann")).unwrap_err().to_string().contains("no reply"));
+    assert!(store.check(&[core.key("ann")]).now_or_never().unwrap().is_err());
+    redis.process.signal(Signal::CONT);
+    await_recovery(&store);
+    assert_eq!(used(&store, core.key("ann")), 0);
+}
+
+#[test]
+fn replica_and_full_redis_count_as_down_until_they_take_writes() {
+    let (redis, other, core) = (Redis::start(""), Redis::start(""), rule("core", 5));
+    let store = connect(&redis.url());
+    for (fault, code, cure) in [
+        (format!("REPLICAOF 127.0.0.1 {}", other.port), "read only", "REPLICAOF NO ONE"),
+        ("CONFIG SET maxmemory 1".to_owned(), "OOM", "CONFIG SET maxmemory 0"),
+    ] {
+        redis.run::<()>(&fault);
+        let error = spend(&store, core.key(code)).unwrap_err().to_string();
+        assert!(error.contains(code), "{error}");
+        redis.run::<()>(cure);
+        await_recovery(&store);
+        assert_eq!(spend(&store, core.key(code)), Ok(1));
+    }
+}
+
+#[test]
+fn counts_follow_a_sentinel_failover() {
+    let (mut primary, core) = (Redis::start(""), rule("core", 5));
+    let replica = primary.replica();
+    let sentinel = Redis::sentinel(&primary, "user watcher on >pw +@all allchannels");
+    let login = "sentinel_username=watcher&sentinel_password=pw";
+    let store =
+        connect(&format!("redis+sentinel://127.0.0.1:1,127.0.0.1:{}/main?{login}", sentinel.port));
+    assert_eq!(spend(&store, core.key("ann")), Ok(1));
+    eventually("the sentinel and the replica are ready", || {
+        sentinel.info("master0").contains("slaves=1") && replica.keys().len() == 1
+    });
+    primary.process.kill();
+    await_recovery(&store);
+    assert_eq!(spend(&store, core.key("ann")), Ok(2));
+}
+
+#[test]
+fn outage_policy_decides_and_refunds_stay_local() {
+    let (mut redis, core, trial) =
+        (Redis::start(""), rule("core", 1), rule("trial", 1).shadow(true));
+    let backend = Backend::from(connect(&redis.url()));
+    redis.process.kill();
+    let charges = [core.key("ann")];
+    let first = wait(backend.check(&charges));
+    assert!(
+        first.is_allowed() && first.is_degraded() && !wait(backend.check(&charges)).is_allowed()
+    );
+    wait(backend.refund(&first.refunds(&charges))).unwrap();
+    assert!(wait(backend.check(&charges)).is_allowed());
+
+    let allowed = |outcome| {
+        backend.set_on_store_error(outcome);
+        [core.key("ann"), core.key("ann").cost(2), trial.key("ann")]
+            .map(|charge| wait(backend.check(&[charge])).is_allowed())
+    };
+    assert_eq!(allowed(OnStoreError::Allow), [true, false, true]);
+    assert_eq!(allowed(OnStoreError::Refuse), [false, false, true]);
+}

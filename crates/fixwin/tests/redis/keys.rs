@@ -1,0 +1,48 @@
+use fixwin::{Limit, Rule, Timestamp};
+use fixwin_testkit::{Redis, eventually};
+
+use crate::{connect, rule, spend, wait};
+
+/// Counters that a release stored must go on counting in every later one.
+#[test]
+fn format_1_is_read_and_written() {
+    let (redis, core) = (Redis::start(""), Rule::new("core", Limit::per_minute(5)));
+    let names = [
+        "fixwin:1:{6P9nM3hoF453-eD7}MoWPSJ_o:AaMYXFAA",
+        "fixwin:1:{________________}MoWPSJ_o:AaMYXFAA",
+    ];
+    names.iter().for_each(|name| redis.run(&format!("SET {name} 3")));
+    let charges = [core.key("ann"), core.shared()];
+    let decision =
+        wait(connect(&redis.url()).check_at(&charges, Timestamp::from_secs(1_800_000_030)))
+            .unwrap();
+    assert_eq!(decision.remaining(), Some(1), "{:?}", redis.keys());
+    assert_eq!(names.map(|name| redis.run::<u64>(&format!("GET {name}"))), [4, 4]);
+}
+
+#[test]
+fn every_write_leaves_a_ttl_just_past_the_window() {
+    let (redis, core) = (Redis::start(""), Rule::new("core", Limit::per_minute(100)));
+    let store = connect(&redis.url());
+    let charges = [core.key("secret-token").cost(33)];
+    for _ in 0..2 {
+        assert!(wait(store.check_at(&charges, Timestamp::from_secs(0))).unwrap().is_allowed());
+        let [key] = &redis.keys()[..] else { panic!("{:?}", redis.keys()) };
+        assert!(
+            !key.contains("secret") && (50..=63).contains(&redis.run::<i64>(&format!("TTL {key}")))
+        );
+        redis.run::<()>(&format!("PERSIST {key}"));
+    }
+}
+
+#[test]
+fn redis_is_empty_once_the_windows_are_over() {
+    let (redis, brief) = (Redis::start(""), Rule::new("brief", Limit::per_second(5)));
+    let store = connect(&redis.url());
+    assert!((0..100).all(|key| spend(&store, brief.key(key)) == Ok(1)));
+    assert!(
+        wait(store.check(&[rule("closed", 0).key("ann")]))
+            .is_ok_and(|decision| !decision.is_allowed())
+    );
+    eventually("every key has expired", || redis.keys().is_empty());
+}

@@ -103,13 +103,13 @@ fn memory(runtime: &Runtime, redis: &Redis, store: &RedisStore) {
 
 fn flood(runtime: &Runtime, redis: &Redis, store: &RedisStore) {
     let (store, rule) = (store.clone(), Rule::new("flood", Limit::per_day(1)));
-    let before = redis.info("keyspace_hits").parse::<u64>().unwrap();
+    let before = redis.script_calls();
     let sent = decide(runtime, 100_000, move |_| {
         let (store, rule) = (store.clone(), rule.clone());
         async move { drop(store.check(&[rule.key("blocked")]).await.unwrap()) }
     });
-    // A read is one call, which holds at most one check of each caller.
-    let at_most = (redis.info("keyspace_hits").parse::<u64>().unwrap() - before + 1) * CALLERS;
+    // A call holds at most one check of each caller.
+    let at_most = (redis.script_calls() - before) * CALLERS;
     println!("\nA blocked client's flood: at most {at_most} of {sent} checks reached Redis");
 }
 

@@ -24,7 +24,9 @@ pub(super) async fn run_in_steps(store: &Shared, job: Job) -> Reply {
             Err(cause) => failure = Some(cause),
         }
         if failure.is_some()
-            || step.iter().any(|&index| job.entries[index].can_refuse && !outcomes[index].spent)
+            || step
+                .iter()
+                .any(|&index| job.entries[index].terms.can_refuse && !outcomes[index].spent)
         {
             // The remaining counters are still read, for the decision's figures.
             operation = Operation::Peek;

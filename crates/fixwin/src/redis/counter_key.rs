@@ -11,11 +11,11 @@ const FORMAT_VERSION: &str = "1";
 
 /// The digest of a key. All the counters of one tag lie in one slot of a Cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Tag([u8; 12]);
+pub(super) struct Tag([u8; 15]);
 
 impl Tag {
     /// No key's digest, and the last in order, so that shared counters are charged last.
-    pub const SHARED: Self = Self([0xff; 12]);
+    pub const SHARED: Self = Self([0xff; 15]);
 
     pub fn of(charge: &Charge<'_>) -> Self {
         charge.key.map_or(Self::SHARED, |key| {
@@ -27,9 +27,9 @@ impl Tag {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct CounterKey {
-    pub tag: Tag,
     rule: u64,
     start: u64,
+    pub tag: Tag,
 }
 
 impl CounterKey {
@@ -43,13 +43,19 @@ impl CounterKey {
         Self { tag, rule: random.hash_one(0), start: random.hash_one(1) }
     }
 
-    /// With the default prefix this is 44 bytes, the most that Redis stores in a 48-byte block.
+    /// The rule and window are laid over the digest, not after it. With the default prefix that
+    /// makes 30 bytes, the most that Redis stores in a 32-byte block.
     pub fn write_name(&self, prefix: &str, name: &mut String) {
+        let (slot, digest) = self.tag.0.split_at(3);
+        let [rule, start] = [self.rule, self.start].map(u64::to_be_bytes);
+        let overlay = |index: usize| if index < 6 { rule[index + 2] } else { start[index - 4] };
         name.extend([prefix, ":", FORMAT_VERSION, ":{"]);
-        BASE64.encode_string(self.tag.0, name);
+        BASE64.encode_string(slot, name);
+        name.pop();
         name.push('}');
-        BASE64.encode_string(&self.rule.to_be_bytes()[2..], name);
-        name.push(':');
-        BASE64.encode_string(&self.start.to_be_bytes()[2..], name);
+        BASE64.encode_string(
+            std::array::from_fn::<u8, 12, _>(|index| digest[index] ^ overlay(index)),
+            name,
+        );
     }
 }

@@ -32,6 +32,11 @@ pub(super) enum Operation {
 #[derive(Debug, Clone)]
 pub(super) struct Entry {
     pub key: CounterKey,
+    pub terms: Terms,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Terms {
     pub limit: u64,
     pub cost: u64,
     pub ttl_secs: u64,
@@ -57,9 +62,36 @@ pub(super) type Reply = Result<PerEntry<Outcome>, Failure>;
 impl Job {
     /// On a Cluster, all the keys of a job have this tag.
     pub fn tag(&self) -> Tag {
-        match self.operation {
-            Operation::Probe(key) => key.tag,
-            _ => self.entries.first().map_or(Tag::SHARED, |entry| entry.key.tag),
+        self.keys().next().map_or(Tag::SHARED, |key| key.tag)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = CounterKey> {
+        self.operation.marker().into_iter().chain(self.entries.iter().map(|entry| entry.key))
+    }
+
+    /// Whether the jobs differ in nothing but their keys.
+    pub fn has_terms_of(&self, other: &Self) -> bool {
+        let kind = |job: &Self| (job.operation.name(), job.operation.marker().is_some());
+        kind(self) == kind(other)
+            && self.entries.iter().map(|e| e.terms).eq(other.entries.iter().map(|e| e.terms))
+    }
+}
+
+impl Operation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Spend => "spend",
+            Self::Peek => "peek",
+            Self::Refund { .. } => "refund",
+            Self::Probe(_) => "probe",
+        }
+    }
+
+    pub fn marker(self) -> Option<CounterKey> {
+        match self {
+            Self::Spend | Self::Peek => None,
+            Self::Refund { marker } => marker,
+            Self::Probe(key) => Some(key),
         }
     }
 }

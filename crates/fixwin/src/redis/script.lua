@@ -1,77 +1,87 @@
--- Runs a batch of jobs in order. It reads every key first and writes last, because a script that
--- fails halfway is not rolled back.
+-- Runs a batch of jobs in order. A charge is added first and taken back if it does not fit: no
+-- other client can see that, and the usual case costs one command instead of two.
 --
--- KEYS     each key of the batch, once
--- ARGV[1]  the jobs, packed by batch.rs
--- ARGV[2…] TTLs in seconds, which the jobs refer to by position
--- Reply    the time in seconds and microseconds; then, unless the batch is turned back, a 1, and
---          for each entry twice its count before the job, plus 1 if it was spent
-local SPEND, PEEK, REFUND, PROBE = 0, 1, 2, 3
-local call, read, program = redis.call, struct.unpack, ARGV[1]
+-- KEYS   the keys of each job in turn: its marker, if it has one, then one for each entry
+-- ARGV   the earliest and latest time for the batch; then for each run of like jobs: how many, the
+--        operation, the marker's TTL, the number of entries, and four terms for each entry
+-- Reply  the time in seconds and microseconds; then, unless the batch is turned back, a 1, and for
+--        each entry twice the count that it found, plus 1 if it was spent
+local call, KEYS, ARGV = redis.call, KEYS, ARGV
 
 local reply = call('TIME')
 local now = reply[1] * 1000 + reply[2] / 1000
-local not_before, not_after, at = read('<dd', program)
-if now < not_before or now > not_after then return reply end
+if now < tonumber(ARGV[1]) or now > tonumber(ARGV[2]) then return reply end
 reply[3] = 1
+local keys_done, replied = 0, 3
 
-local counts = {}
-for first = 1, #KEYS, 1000 do -- Lua's stack holds only so many arguments.
-  local values = call('MGET', unpack(KEYS, first, math.min(first + 999, #KEYS)))
-  for i = 1, #values do counts[first + i - 1] = tonumber(values[i]) or 0 end
+local function take_back(key, term, count_before)
+  if count_before == 0 then return call('DEL', key) end
+  call('DECRBY', key, term.cost_text)
+  call('EXPIRE', key, term.ttl)
 end
 
--- For each key to write: its TTL, or true to keep the one that it has.
-local writes = {}
-local replied, keys, costs, ttls = 3, {}, {}, {}
+local function spend(terms)
+  local allowed = true
+  for i = 1, #terms do
+    local key, term = KEYS[keys_done + i], terms[i]
+    local count = call('INCRBY', key, term.cost_text) - term.cost
+    if count + term.cost <= term.limit then
+      if count == 0 then call('EXPIRE', key, term.ttl) end
+      reply[replied + i] = 2 * count + 1
+    else
+      take_back(key, term, count)
+      reply[replied + i] = 2 * count
+      allowed = allowed and not term.can_refuse
+    end
+  end
+  if allowed then return end
+  for i = #terms, 1, -1 do
+    if reply[replied + i] % 2 == 1 then
+      reply[replied + i] = reply[replied + i] - 1
+      take_back(KEYS[keys_done + i], terms[i], reply[replied + i] / 2)
+    end
+  end
+end
 
-while at <= #program do
-  local operation, entries, marker, marker_ttl
-  operation, entries, marker, marker_ttl, at = read('<BI4I4I4', program, at)
-  local allowed, pending = operation == SPEND, entries > 1 and {}
-  local is_repeat = marker > 0 and counts[marker] > 0
+local function peek(terms)
+  for i = 1, #terms do
+    reply[replied + i] = 2 * (call('GET', KEYS[keys_done + i]) or 0)
+  end
+end
 
+local function refund(terms, marker)
+  peek(terms)
+  if marker and not call('SET', marker, 1, 'NX', 'EX', terms.marker_ttl) then return end
+  for i = 1, #terms do
+    local key = KEYS[keys_done + i]
+    local units = math.min(terms[i].cost, call('GET', key) or 0)
+    if units > 0 then call('DECRBY', key, string.format('%d', units)) end
+  end
+end
+
+-- Uses every command, so that a missing permission cannot stop a real job halfway.
+local function probe(terms, marker)
+  call('SET', marker, 1, 'EX', terms.marker_ttl)
+  for _, command in ipairs { 'INCRBY', 'DECRBY', 'EXPIRE' } do call(command, marker, 1) end
+  call('GET', marker)
+  call('DEL', marker)
+end
+
+local operations = { spend = spend, peek = peek, refund = refund, probe = probe }
+local at = 3
+while ARGV[at] do
+  local jobs, operation, terms = tonumber(ARGV[at]), operations[ARGV[at + 1]], { marker_ttl = ARGV[at + 2] }
+  local entries, has_marker = tonumber(ARGV[at + 3]), terms.marker_ttl ~= '0'
   for i = 1, entries do
-    local key, limit, cost, ttl, can_refuse
-    key, limit, cost, ttl, can_refuse, at = read('<I4ddI4B', program, at)
-    local count = counts[key]
-    reply[replied + i], keys[i] = 2 * count, false
-    if operation == SPEND then
-      local needed = cost + (pending and pending[key] or 0)
-      if needed <= limit - count then
-        keys[i], costs[i], ttls[i] = key, cost, ttl
-        if pending then pending[key] = needed end
-      elseif can_refuse == 1 then
-        allowed = false
-      end
-    elseif operation == REFUND and count > 0 and not is_repeat then
-      counts[key], writes[key] = math.max(count - cost, 0), writes[key] or true
-    end
+    local limit, cost, ttl, can_refuse = unpack(ARGV, at + 4 * i, at + 4 * i + 3)
+    terms[i] = { limit = tonumber(limit), cost = tonumber(cost), cost_text = cost, ttl = ttl, can_refuse = can_refuse == '1' }
   end
+  at = at + 4 + 4 * entries
 
-  if allowed then
-    for i = 1, entries do
-      local key = keys[i]
-      if key then
-        counts[key], writes[key] = counts[key] + costs[i], ARGV[ttls[i]]
-        reply[replied + i] = reply[replied + i] + 1
-      end
-    end
-  elseif operation == PROBE then
-    call('SET', KEYS[marker], 1, 'EX', ARGV[marker_ttl])
-    call('DEL', KEYS[marker])
-  elseif marker > 0 then
-    counts[marker], writes[marker] = 1, ARGV[marker_ttl]
-  end
-  replied = replied + entries
-end
-
-for key, ttl in pairs(writes) do
-  local count = string.format('%d', counts[key])
-  if ttl == true then
-    call('SET', KEYS[key], count, 'KEEPTTL')
-  else
-    call('SET', KEYS[key], count, 'EX', ttl)
+  for _ = 1, jobs do
+    if has_marker then keys_done = keys_done + 1 end
+    operation(terms, has_marker and KEYS[keys_done])
+    keys_done, replied = keys_done + entries, replied + entries
   end
 end
 return reply

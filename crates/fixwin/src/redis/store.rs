@@ -2,13 +2,13 @@ use std::sync::Arc;
 
 use super::batch::TOLERANCE_SECS;
 use super::counter_key::{CounterKey, Tag};
-use super::job::{Entry, Failure, Job, Operation, PerEntry, Reply};
+use super::job::{Entry, Failure, Job, Operation, PerEntry, Reply, Terms};
 use super::link::Link;
 use super::refusals::Refusals;
 use super::{RedisOptions, cluster};
 use crate::steady_clock::Moment;
 use crate::usage::Reading;
-use crate::{Charge, Decision, Refund, StoreError, Timestamp};
+use crate::{Charge, Decision, Limit, Refund, StoreError, Timestamp};
 
 /// The counts of any number of rules, shared between nodes through Redis or Valkey. Clones share
 /// one connection. It needs a Tokio runtime.
@@ -168,7 +168,15 @@ impl RedisStore {
 
         let ticket = refusals.ticket();
         let outcomes = self.run(Job { operation, entries, sent_at }).await?;
-        let counts: PerEntry<_> = outcomes.iter().map(|outcome| outcome.count).collect();
+        // If a counter is named twice, only the first entry found it untouched.
+        let first_count = |key| {
+            places
+                .iter()
+                .zip(&outcomes)
+                .find(|((other, ..), _)| other == key)
+                .map_or(0, |(_, found)| found.count)
+        };
+        let counts: PerEntry<_> = places.iter().map(|(key, ..)| first_count(key)).collect();
         let mut decision = judge(&counts);
         if !decision.is_allowed() {
             refusals.remember(ticket, now, places.iter().map(|(key, ..)| *key).zip(counts));
@@ -216,14 +224,17 @@ fn place(charge: &Charge<'_>, at: Timestamp, now: Timestamp) -> (Entry, Timestam
     let period = window.period_at(at);
     // After a step back the window lasts longer by Redis's clock, but by no more than its length.
     let lifetime = period.end.since(at) + at.since(now).min(window.length());
-    let entry = Entry {
-        key: CounterKey::new(Tag::of(charge), charge.rule.id(), period.start),
+    let terms = Terms {
         limit: charge.limit,
-        cost: charge.cost,
+        // Any more would be refused alike, and could overflow in Redis.
+        cost: charge.cost.min(Limit::MAX + 1),
         ttl_secs: lifetime.as_secs() + 1 + 2 * TOLERANCE_SECS,
         can_refuse: !charge.rule.is_shadow(),
     };
-    (entry, period.end)
+    (
+        Entry { key: CounterKey::new(Tag::of(charge), charge.rule.id(), period.start), terms },
+        period.end,
+    )
 }
 
 fn reading(used: u64, moment: Moment, end: Timestamp) -> Reading {

@@ -7,10 +7,7 @@ use crate::{connect, rule, spend, wait};
 #[test]
 fn format_1_is_read_and_written() {
     let (redis, core) = (Redis::start(""), Rule::new("core", Limit::per_minute(5)));
-    let names = [
-        "fixwin:1:{6P9nM3hoF453-eD7}MoWPSJ_o:AaMYXFAA",
-        "fixwin:1:{________________}MoWPSJ_o:AaMYXFAA",
-    ];
+    let names = ["fixwin:1:{6P9}Af3nXxGf-EPjsXf5", "fixwin:1:{___}zXpwt2AX_lzno6__"];
     names.iter().for_each(|name| redis.run(&format!("SET {name} 3")));
     let charges = [core.key("ann"), core.shared()];
     let decision =
@@ -21,12 +18,15 @@ fn format_1_is_read_and_written() {
 }
 
 #[test]
-fn every_write_leaves_a_ttl_just_past_the_window() {
-    let (redis, core) = (Redis::start(""), Rule::new("core", Limit::per_minute(100)));
+fn ttl_ends_just_past_the_window_and_is_restored_to_a_full_key() {
+    let (redis, core) = (Redis::start(""), Rule::new("core", Limit::per_minute(33)));
     let store = connect(&redis.url());
     let charges = [core.key("secret-token").cost(33)];
-    for _ in 0..2 {
-        assert!(wait(store.check_at(&charges, Timestamp::from_secs(0))).unwrap().is_allowed());
+    for allowed in [true, false] {
+        assert_eq!(
+            wait(store.check_at(&charges, Timestamp::from_secs(0))).unwrap().is_allowed(),
+            allowed
+        );
         let [key] = &redis.keys()[..] else { panic!("{:?}", redis.keys()) };
         assert!(
             !key.contains("secret") && (50..=63).contains(&redis.run::<i64>(&format!("TTL {key}")))

@@ -5,6 +5,7 @@ mod library;
 mod load;
 mod report;
 mod shared_store;
+mod simulator;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -14,6 +15,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("memory", library::memory),
     ("auth", forward_auth::run),
     ("redis", shared_store::run),
+    ("simulate", simulator::run),
 ];
 
 fn main() -> ExitCode {

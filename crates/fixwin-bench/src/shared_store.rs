@@ -24,14 +24,16 @@ pub fn run() {
     let store = runtime.block_on(RedisStore::connect(options)).unwrap();
     memory(&runtime, &redis, &store);
     flood(&runtime, &redis, &store);
-    cpu(&runtime, &redis, &store);
+    for callers in [CALLERS, 4 * CALLERS] {
+        cpu(&runtime, &redis, &store, callers);
+    }
     serving();
 }
 
-/// Has [`CALLERS`] tasks make `each` decisions for random ones of 10,000 users, and says how many.
+/// Has `callers` tasks make `each` decisions for random ones of 10,000 users, and says how many.
 fn decide<F: Future<Output = ()> + Send>(
     runtime: &Runtime,
-    each: u64,
+    (callers, each): (u64, u64),
     decision: impl Fn(String) -> F + Clone + Send + 'static,
 ) -> u64 {
     let caller = |seed| {
@@ -42,18 +44,28 @@ fn decide<F: Future<Output = ()> + Send>(
             }
         })
     };
-    let callers: Vec<_> = (0..CALLERS).map(caller).collect();
-    on_core(LOAD_CORE, || callers.into_iter().for_each(|caller| runtime.block_on(caller).unwrap()));
-    CALLERS * each
+    let tasks: Vec<_> = (0..callers).map(caller).collect();
+    on_core(LOAD_CORE, || tasks.into_iter().for_each(|caller| runtime.block_on(caller).unwrap()));
+    callers * each
 }
 
-fn cpu(runtime: &Runtime, redis: &Redis, store: &RedisStore) {
+fn cpu(runtime: &Runtime, redis: &Redis, store: &RedisStore, callers: u64) {
     let sha: String =
         redis::cmd("SCRIPT").arg("LOAD").arg(USUAL_SCRIPT).query(&mut client(redis)).unwrap();
     let usual = || {
         let (port, count) = (redis.port.to_string(), 50_000);
         let mut benchmark = std::process::Command::new("redis-benchmark");
-        benchmark.args(["-q", "-p", &port, "-c", "50", "-r", "10000", "-n", &count.to_string()]);
+        benchmark.args([
+            "-q",
+            "-p",
+            &port,
+            "-c",
+            &callers.to_string(),
+            "-r",
+            "10000",
+            "-n",
+            &count.to_string(),
+        ]);
         load::output_of(benchmark.args(["EVALSHA", &sha, "1", "user:__rand_int__"]));
         count
     };
@@ -75,12 +87,19 @@ fn cpu(runtime: &Runtime, redis: &Redis, store: &RedisStore) {
     };
     let contenders = vec![
         cpu_per_request("INCR + EXPIRE script", &redis.process, usual),
-        cpu_per_request("fixwin", &redis.process, || decide(runtime, 4000, ours(1))),
+        cpu_per_request("fixwin", &redis.process, || {
+            decide(runtime, (callers, 200_000 / callers), ours(1))
+        }),
         cpu_per_request("fixwin, per-user and global", &redis.process, || {
-            decide(runtime, 4000, ours(2))
+            decide(runtime, (callers, 200_000 / callers), ours(2))
         }),
     ];
-    compare("Redis's own work for a decision: 50 callers, 10k keys", "CPU µs", ROUNDS, contenders);
+    compare(
+        &format!("Redis's own work for a decision: {callers} callers, 10k keys"),
+        "CPU µs",
+        ROUNDS,
+        contenders,
+    );
 }
 
 fn client(redis: &Redis) -> redis::Client {
@@ -104,7 +123,7 @@ fn memory(runtime: &Runtime, redis: &Redis, store: &RedisStore) {
 fn flood(runtime: &Runtime, redis: &Redis, store: &RedisStore) {
     let (store, rule) = (store.clone(), Rule::new("flood", Limit::per_day(1)));
     let before = redis.script_calls();
-    let sent = decide(runtime, 100_000, move |_| {
+    let sent = decide(runtime, (CALLERS, 100_000), move |_| {
         let (store, rule) = (store.clone(), rule.clone());
         async move { drop(store.check(&[rule.key("blocked")]).await.unwrap()) }
     });

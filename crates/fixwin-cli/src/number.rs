@@ -21,6 +21,12 @@ pub fn whole(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
     number.ok_or_else(|| format!("{text:?} is not a whole number from {least} to {most}"))
 }
 
+pub fn decimal(text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
+    let number = without_separators(text).parse().ok().filter(|number| range.contains(number));
+    let (least, most) = (rounded(*range.start()), rounded(*range.end()));
+    number.ok_or_else(|| format!("{text:?} is not a number from {least} to {most}"))
+}
+
 /// A length of time, written as a window is.
 pub fn duration(text: &str) -> Result<Duration, String> {
     text.parse::<Window>().map(|window| window.length()).map_err(|error| error.to_string())
@@ -32,6 +38,23 @@ pub fn grouped(number: u64) -> String {
         0 => number.to_string(),
         thousands => format!("{},{:03}", grouped(thousands), number % 1000),
     }
+}
+
+/// At most `decimals` decimals, with no zeros at the end.
+pub fn with_decimals(number: f64, decimals: usize) -> String {
+    let text = format!("{number:.decimals$}");
+    let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+    let whole = whole.parse().map_or(whole.to_owned(), grouped);
+    format!("{whole}.{}", fraction.trim_end_matches('0')).trim_end_matches('.').to_owned()
+}
+
+/// To three significant digits, or else to a whole number.
+pub fn rounded(number: f64) -> String {
+    with_decimals(number, (2.0 - number.log10().floor()).clamp(0.0, 12.0) as usize)
+}
+
+pub fn percent(part: u64, total: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / total.max(1) as f64)
 }
 
 /// `1 rule`, `2 rules`.

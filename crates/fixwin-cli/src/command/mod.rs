@@ -3,6 +3,8 @@
 mod output;
 mod policy_source;
 mod serve;
+mod simulate;
+mod size;
 mod store;
 mod validate;
 
@@ -11,6 +13,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::lab::Infeasible;
 use crate::yaml::InvalidFile;
 
 /// A fixed window counter rate limiter.
@@ -21,6 +24,10 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Check a policy and say in words what it enforces
     Validate(validate::Args),
+    /// Work out a limit from daily users, step by step
+    Size(size::Args),
+    /// Run the limiter against simulated users and an attacker
+    Simulate(simulate::Args),
 }
 
 /// The call was wrong, as opposed to the work failing.
@@ -32,6 +39,8 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(args) => serve::run(*args),
         Command::Validate(args) => validate::run(&args),
+        Command::Size(args) => size::run(&args),
+        Command::Simulate(args) => simulate::run(&args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // A reader such as `head` has seen all that it wants.
@@ -42,5 +51,11 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let _ = writeln!(std::io::stderr(), "error: {error:#}");
-    ExitCode::from(if error.is::<InvalidFile>() || error.is::<WrongCall>() { 2 } else { 1 })
+    ExitCode::from(
+        if error.is::<InvalidFile>() || error.is::<WrongCall>() || error.is::<Infeasible>() {
+            2
+        } else {
+            1
+        },
+    )
 }

@@ -7,6 +7,8 @@ mod forward_auth;
 mod http_source;
 mod listener;
 mod node;
+mod pages;
+mod playground;
 mod receipt;
 mod reply;
 mod routes;
@@ -34,6 +36,7 @@ pub async fn run(policy: Policy, backend: Backend, settings: Settings) -> anyhow
         tracing::info!("rule {}: {}", rule.rule.name(), policy.describe(rule)[0]);
     }
     tracing::info!("listening on {}", api.url());
+    tracing::info!("playground: {}/playground", api.url());
     tracing::info!("try: curl -i {}/v1/auth", api.url());
     let node = Arc::new(Node::new(policy, backend, &settings));
     api.serve(move |request, peer| routes::answer(node.clone(), request, peer)).await;

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::node::Node;
 use super::reply::{self, Problem, Reply};
-use super::{access, api, forward_auth};
+use super::{access, api, forward_auth, pages, playground};
 
 pub async fn answer(node: Arc<Node>, mut request: Request<Incoming>, peer: IpAddr) -> Reply {
     let outcome = match request.uri().path() {
@@ -35,6 +35,11 @@ async fn other_routes(node: &Node, request: Request<Incoming>) -> Result<Reply, 
         "/healthz" | "/readyz" => {
             got(&request).map(|()| reply::json(StatusCode::OK, &json!({ "status": "ok" })))
         }
+        "/playground/run" => {
+            got(&request)?;
+            playground::run(request.uri().query().unwrap_or_default()).await
+        }
+        path if let Some(page) = pages::find(path) => got(&request).map(|()| page),
         _ => Err(Problem::new(
             StatusCode::NOT_FOUND,
             "no such route; try POST /v1/check or /v1/auth",

@@ -4,6 +4,7 @@ mod api;
 mod command_line;
 mod forward_auth;
 mod hostile_clients;
+mod lab;
 mod many_nodes;
 
 use std::path::Path;

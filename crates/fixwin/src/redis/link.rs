@@ -131,7 +131,11 @@ impl Task {
         loop {
             match timeout(HEARTBEAT, self.jobs.recv_many(&mut waiting, MAX_BATCH)).await {
                 Ok(0) => return Ok(()),
-                Ok(_) => self.dispatch(&mut waiting, connection).await?,
+                Ok(_) => {
+                    self.dispatch(&mut waiting, connection).await?;
+                    // Callers with another check at hand join the next batch, not the one after it.
+                    tokio::task::yield_now().await;
+                }
                 Err(_idle) => probe(&self.state, connection, Tag::SHARED).await?,
             }
         }

@@ -1,0 +1,86 @@
+//! Who sends a request when: three Poisson streams, and the retries.
+
+use std::collections::BTreeMap;
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use rand_distr::Exp1;
+
+pub const CLIENTS: [&str; 3] = ["user-a", "user-b", "attacker"];
+pub const ATTACKER: usize = 2;
+/// The share of a window, on each side of a boundary, in which a timed attack is sent.
+const BURST: f64 = 0.02;
+
+pub struct Arrival {
+    pub millis: u64,
+    pub client: usize,
+    pub is_retry: bool,
+}
+
+pub struct Arrivals {
+    random: Xoshiro256PlusPlus,
+    streams: [Stream; 3],
+    /// For each millisecond, how many of each client's requests come back.
+    retries: BTreeMap<u64, [u64; 3]>,
+}
+
+struct Stream {
+    mean_gap: f64,
+    /// When the next request would come if the client sent steadily.
+    steady: f64,
+    next: f64,
+    /// The window's length, for a client that sends only around boundaries.
+    aimed_at: Option<f64>,
+}
+
+impl Stream {
+    fn advance(&mut self, random: &mut Xoshiro256PlusPlus) {
+        self.steady += random.sample::<f64, _>(Exp1) * self.mean_gap;
+        // Squeezes each pair of windows toward the boundary in its middle.
+        self.next =
+            self.aimed_at.filter(|_| self.steady.is_finite()).map_or(self.steady, |window| {
+                let boundary = ((self.steady / (2.0 * window)).floor() * 2.0 + 1.0) * window;
+                boundary + (self.steady - boundary) * BURST
+            });
+    }
+}
+
+impl Arrivals {
+    /// `rates` are per second. A timed attack needs the length of the window, in milliseconds.
+    pub fn new(rates: [f64; 3], timed_attack: Option<f64>, seed: u64) -> Self {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let streams = std::array::from_fn(|client| {
+            let aimed_at = timed_attack.filter(|_| client == ATTACKER);
+            let mut stream =
+                Stream { mean_gap: 1000.0 / rates[client].abs(), steady: 0.0, next: 0.0, aimed_at };
+            stream.advance(&mut random);
+            stream
+        });
+        Self { random, streams, retries: BTreeMap::new() }
+    }
+
+    pub fn retry(&mut self, client: usize, millis: u64) {
+        self.retries.entry(millis).or_default()[client] += 1;
+    }
+
+    pub fn next(&mut self) -> Arrival {
+        let earlier =
+            |a: usize, b: usize| if self.streams[b].next < self.streams[a].next { b } else { a };
+        let client = earlier(earlier(0, 1), 2);
+        let millis = self.streams[client].next as u64;
+        if let Some(mut due) = self.retries.first_entry().filter(|due| *due.key() <= millis) {
+            // In random order, or the first client would win every crowd.
+            let (millis, waiting) = (*due.key(), due.get_mut());
+            let ticket = self.random.random_range(0..waiting.iter().sum::<u64>());
+            let client =
+                usize::from(ticket >= waiting[0]) + usize::from(ticket >= waiting[0] + waiting[1]);
+            waiting[client] -= 1;
+            if *waiting == [0; 3] {
+                due.remove();
+            }
+            return Arrival { millis, client, is_retry: true };
+        }
+        self.streams[client].advance(&mut self.random);
+        Arrival { millis, client, is_retry: false }
+    }
+}

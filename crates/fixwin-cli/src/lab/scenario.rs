@@ -1,0 +1,67 @@
+use clap::ValueEnum;
+
+use super::{Demand, Sizing};
+use crate::number;
+
+/// Who sends what, against which counters.
+#[derive(Debug, Clone, clap::Parser)]
+#[group(skip)]
+pub struct Scenario {
+    #[command(flatten)]
+    pub demand: Demand,
+    /// Which counters there are
+    #[arg(long, value_enum, default_value = "shared")]
+    pub counters: Counters,
+    /// When the attacker sends
+    #[arg(long, value_enum, default_value = "steady")]
+    pub attacker: Attacker,
+    /// Each of the attacker's requests uses a new account
+    #[arg(long)]
+    pub rotate: bool,
+    /// What a refused request does
+    #[arg(long, value_enum, default_value = "none")]
+    pub retry: Retry,
+    /// The length of the run
+    #[arg(long, value_name = "N", default_value = "12", allow_hyphen_values = true, value_parser = |text: &str| number::whole(text, 1..=10_000))]
+    pub windows: u64,
+    /// The same seed gives the same run
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub seed: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Counters {
+    /// One counter of L for everybody
+    Shared,
+    /// One each, of --user-limit, or else half of L
+    PerUser,
+    /// Both kinds, spent together or not at all
+    Both,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Attacker {
+    /// All the time
+    Steady,
+    /// Only within 2% of a window either side of every second boundary
+    Boundary,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Retry {
+    /// It is gone
+    None,
+    /// It comes back once, when it was told to
+    Reset,
+}
+
+impl Scenario {
+    pub fn user_limit(&self, sizing: &Sizing) -> Option<u64> {
+        (self.counters != Counters::Shared)
+            .then(|| self.demand.user_limit.unwrap_or(sizing.limit.div_ceil(2)))
+    }
+
+    pub fn global_limit(&self, sizing: &Sizing) -> Option<u64> {
+        (self.counters != Counters::PerUser).then_some(sizing.limit)
+    }
+}

@@ -1,0 +1,47 @@
+//! The pages and what they load, embedded in the binary.
+
+use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, StatusCode};
+
+use super::reply::{self, Reply};
+
+macro_rules! assets {
+    ($($name:literal),* $(,)?) => { &[$((concat!("/assets/", $name), include_str!(concat!("../web/", $name)))),*] };
+}
+
+const PAGES: &[(&str, &str)] = &[("/playground", include_str!("../web/playground/index.html"))];
+const ASSETS: &[(&str, &str)] = assets![
+    "dom.js",
+    "format.js",
+    "theme.css",
+    "playground/controls.js",
+    "playground/dots.js",
+    "playground/main.js",
+    "playground/readouts.js",
+    "playground/scenes.js",
+    "playground/stage.js",
+    "playground/style.css",
+    "playground/timeline.js",
+];
+
+pub fn find(path: &str) -> Option<Reply> {
+    let (_, text) = PAGES.iter().chain(ASSETS).find(|(route, _)| *route == path)?;
+    let content_type = match path.rsplit('.').next() {
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        _ => "text/html; charset=utf-8",
+    };
+    let mut reply = reply::content(StatusCode::OK, content_type, *text);
+    let headers = [
+        (
+            CONTENT_SECURITY_POLICY,
+            "default-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'",
+        ),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-cache"),
+    ];
+    reply
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    Some(reply)
+}

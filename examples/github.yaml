@@ -7,6 +7,7 @@ rules:
     limit: 5000
     window: 1h
     per: header.authorization
+    free_statuses: [304]
   - name: anonymous
     limit: 60
     window: 1h
@@ -16,3 +17,4 @@ rules:
     limit: 15000
     window: 1h
     per: ip
+status_path: /rate_limit

@@ -3,6 +3,7 @@
 mod forward_auth;
 mod library;
 mod load;
+mod proxy;
 mod report;
 mod shared_store;
 mod simulator;
@@ -14,6 +15,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("library", library::speed),
     ("memory", library::memory),
     ("auth", forward_auth::run),
+    ("proxy", proxy::run),
     ("redis", shared_store::run),
     ("simulate", simulator::run),
 ];

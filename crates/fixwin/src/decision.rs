@@ -125,12 +125,28 @@ impl Decision {
     /// assert!(store.check(&charges).is_allowed());
     /// ```
     pub fn refunds<'a>(&self, charges: &[Charge<'a>]) -> Vec<Refund<'a>> {
-        let spent = charges.iter().zip(&self.usages).filter(|(_, usage)| usage.spent() > 0);
-        spent
-            .map(|(charge, usage)| {
-                Refund::new(charge.cost(usage.spent()), usage.counted_at()).degraded(self.degraded)
-            })
-            .collect()
+        self.clone().undo(charges, |_| true)
+    }
+
+    /// The refunds for the charges whose positions `chosen` picks. They are taken out of this
+    /// decision's figures, so that headers written afterwards are true.
+    #[must_use = "the store keeps the units until it is given these refunds"]
+    pub fn undo<'a>(
+        &mut self,
+        charges: &[Charge<'a>],
+        chosen: impl Fn(usize) -> bool,
+    ) -> Vec<Refund<'a>> {
+        let mut refunds = Vec::new();
+        for (index, (charge, usage)) in charges.iter().zip(&mut self.usages).enumerate() {
+            if usage.spent() > 0 && chosen(index) {
+                refunds.push(
+                    Refund::new(charge.cost(usage.spent()), usage.counted_at())
+                        .degraded(self.degraded),
+                );
+                usage.unspend();
+            }
+        }
+        refunds
     }
 }
 

@@ -32,6 +32,7 @@
 //! |---|---|
 //! | `http` | response headers, and the client's address behind proxies |
 //! | `redis` | `RedisStore`: counts shared between nodes through Redis or Valkey |
+//! | `tower` | middleware for axum and tonic; includes `http` |
 
 #![warn(missing_docs)]
 // A panic on the request path would take a caller's request down with it.
@@ -52,6 +53,8 @@ mod redis;
 mod rule;
 mod steady_clock;
 mod timestamp;
+#[cfg(feature = "tower")]
+pub mod tower;
 mod usage;
 mod window;
 

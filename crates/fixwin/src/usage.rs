@@ -60,6 +60,10 @@ impl Usage {
         self.used += rise;
     }
 
+    pub(crate) fn unspend(&mut self) {
+        self.used -= std::mem::take(&mut self.spent);
+    }
+
     #[inline]
     pub(crate) fn refuses(&self) -> bool {
         self.exceeded && !self.shadow

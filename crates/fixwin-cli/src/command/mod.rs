@@ -1,11 +1,13 @@
 //! The command line.
 
+mod logging;
 mod output;
 mod policy_source;
 mod serve;
 mod simulate;
 mod size;
 mod store;
+mod tls;
 mod validate;
 
 use std::io::{ErrorKind, Write};

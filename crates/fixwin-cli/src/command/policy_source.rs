@@ -27,13 +27,16 @@ pub struct PolicySource {
 }
 
 impl PolicySource {
-    pub fn load(&self) -> Result<Policy, InvalidFile> {
-        match &self.config {
-            Some(path) => Policy::parse(&Document::read(path)?),
-            None => {
-                Ok(Policy::single(self.limit.clone().unwrap_or(Limit::per_second(10)), &self.per))
-            }
-        }
+    /// The policy, and the file that it came from.
+    pub fn load(&self) -> Result<(Policy, Option<(PathBuf, Document)>), InvalidFile> {
+        let Some(path) = &self.config else {
+            return Ok((
+                Policy::single(self.limit.clone().unwrap_or(Limit::per_second(10)), &self.per),
+                None,
+            ));
+        };
+        let document = Document::read(path)?;
+        Ok((Policy::parse(&document)?, Some((path.clone(), document))))
     }
 }
 

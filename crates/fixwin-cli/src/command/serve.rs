@@ -1,11 +1,17 @@
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
+use http::Uri;
 use tokio::runtime::Builder;
 
+use super::logging::LogArgs;
 use super::policy_source::PolicySource;
 use super::store::StoreArgs;
-use crate::serve::{self, Settings};
+use super::tls;
+use crate::number;
+use crate::serve::{self, Settings, Upstream, parse_upstream};
 
 #[derive(clap::Args)]
 #[command(
@@ -20,22 +26,67 @@ pub struct Args {
     /// The bearer token for admin routes; without one, they work only on loopback
     #[arg(long, value_name = "TOKEN", env = "FIXWIN_ADMIN_TOKEN", hide_env_values = true, value_parser = NonEmptyStringValueParser::new())]
     admin_token: Option<String>,
+    /// After SIGTERM, how long to go on accepting while /readyz says no
+    #[arg(long, value_name = "TIME", env = "FIXWIN_DRAIN_DELAY", default_value = "1s", value_parser = number::duration)]
+    drain_delay: Duration,
+    /// After that, how long to wait for requests in flight
+    #[arg(long, value_name = "TIME", env = "FIXWIN_DRAIN_TIMEOUT", default_value = "25s", value_parser = number::duration)]
+    drain_timeout: Duration,
+    #[command(flatten)]
+    log: LogArgs,
     #[command(flatten)]
     store: StoreArgs,
+    #[command(flatten)]
+    proxy: ProxyArgs,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Reverse proxy")]
+struct ProxyArgs {
+    /// The server to protect, such as http://127.0.0.1:3000
+    #[arg(long, value_name = "URL", env = "FIXWIN_UPSTREAM", value_parser = parse_upstream)]
+    upstream: Option<Uri>,
+    /// Where the proxy listens, for clients
+    #[arg(long, value_name = "ADDR", env = "FIXWIN_PROXY_LISTEN", default_value = "127.0.0.1:8000", requires = "upstream", value_parser = parse_listen)]
+    proxy_listen: SocketAddr,
+    /// How long the upstream may stay silent before the client gets a 504
+    #[arg(long, value_name = "TIME", env = "FIXWIN_UPSTREAM_TIMEOUT", default_value = "60s", value_parser = number::duration)]
+    upstream_timeout: Duration,
+    /// A private CA (PEM) to trust instead of the system's
+    #[arg(long, value_name = "FILE", env = "FIXWIN_UPSTREAM_CA", requires = "upstream")]
+    upstream_ca: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    let policy = args.policy.load()?;
-    let settings = Settings { listen: args.listen, admin_token: args.admin_token };
+    args.log.start();
+    let (policy, policy_file) = args.policy.load()?;
+    let settings = Settings {
+        listen: args.listen,
+        admin_token: args.admin_token,
+        policy_file,
+        proxy: args.proxy.settings()?,
+        drain_delay: args.drain_delay,
+        drain_timeout: args.drain_timeout,
+    };
     // With one core there is no work to steal, and the simpler scheduler is faster.
     let is_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-    let mut runtime =
-        if is_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    runtime
-        .enable_all()
-        .build()?
-        .block_on(async { serve::run(policy, args.store.open().await?, settings).await })
+    let runtime =
+        if is_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() }
+            .enable_all()
+            .build()?;
+    let outcome =
+        runtime.block_on(async { serve::run(policy, args.store.open().await?, settings).await });
+    runtime.shutdown_background();
+    outcome
+}
+
+impl ProxyArgs {
+    fn settings(self) -> anyhow::Result<Option<(SocketAddr, Upstream)>> {
+        let Some(url) = self.upstream else { return Ok(None) };
+        let tls = tls::client(self.upstream_ca.as_deref(), "--upstream-ca")?;
+        Ok(Some((self.proxy_listen, Upstream::new(url, self.upstream_timeout, tls))))
+    }
 }
 
 /// A port alone is a port on loopback.

@@ -35,6 +35,7 @@ impl Policy {
             rule: Rule::new("default", limit),
             index: 0,
             per,
+            free_statuses: Vec::new(),
             when: None,
             unless: None,
             overrides: Vec::new(),
@@ -51,6 +52,8 @@ impl Policy {
             headers: vec![HeaderStyle::GitHub],
             on_store_error: OnStoreError::default(),
             attributes: Vec::new(),
+            status_path: None,
+            show: Vec::new(),
             exempt: Vec::new(),
             ipv6_prefix: 64,
         }
@@ -87,6 +90,11 @@ impl Policy {
         if let Some(outcome) = &file.on_store_error {
             policy.on_store_error = judged(outcome, "on_store_error", on_store_error)?;
         }
+        if let Some(names) = &file.show {
+            policy.show = each(names, "show", str::parse)?;
+        }
+        policy.status_path =
+            file.status_path.map(|path| judged(&path, "status_path", status_path)).transpose()?;
         Ok(policy)
     }
 
@@ -110,7 +118,12 @@ impl Policy {
             let effect = if limit < amount { Effect::Tightens } else { Effect::Loosens };
             overrides.push(Override { when: self.condition(&other.when, "when", effect)?, limit });
         }
+        let status = |text: &str| number::whole(text, 100..=599).map(|status| status as u16);
         Ok(PolicyRule {
+            free_statuses: entry
+                .free_statuses
+                .as_ref()
+                .map_or(Ok(Vec::new()), |list| each(list, "free_statuses", status))?,
             rule,
             index: self.rules.len(),
             per: per.into_iter().map(|attribute| self.intern(attribute)).collect(),
@@ -207,6 +220,11 @@ fn header_style(name: &str) -> Result<HeaderStyle, String> {
         "ietf" => Ok(HeaderStyle::Ietf),
         _ => Err(format!("{name:?} is neither github nor ietf")),
     }
+}
+
+fn status_path(path: &str) -> Result<String, &'static str> {
+    let is_path = path.starts_with('/') && !path.contains(['*', '?', '#', ' ']);
+    is_path.then(|| path.to_owned()).ok_or("write one path, as in /rate_limit")
 }
 
 fn on_store_error(name: &str) -> Result<OnStoreError, String> {

@@ -32,16 +32,26 @@ pub enum Pattern {
 
 impl Condition {
     pub fn matches(&self, request: &Request<'_>) -> bool {
-        self.tests.iter().all(|(attribute, patterns)| {
-            let matches =
-                |value| patterns.iter().any(|pattern| pattern.matches(value, self.effect));
-            match self.effect {
-                Effect::Tightens => request.values(*attribute).any(matches),
-                Effect::Loosens => {
-                    request.has(*attribute) && request.values(*attribute).all(matches)
+        self.matches_apart_from(|_| false, request)
+    }
+
+    pub fn matches_apart_from(
+        &self,
+        is_ignored: impl Fn(AttributeIndex) -> bool,
+        request: &Request<'_>,
+    ) -> bool {
+        self.tests.iter().filter(|(attribute, _)| !is_ignored(*attribute)).all(
+            |(attribute, patterns)| {
+                let matches =
+                    |value| patterns.iter().any(|pattern| pattern.matches(value, self.effect));
+                match self.effect {
+                    Effect::Tightens => request.values(*attribute).any(matches),
+                    Effect::Loosens => {
+                        request.has(*attribute) && request.values(*attribute).all(matches)
+                    }
                 }
-            }
-        })
+            },
+        )
     }
 }
 

@@ -22,6 +22,10 @@ impl Policy {
         if rule.cost > 1 {
             lines.push(format!("each request costs {}", grouped(rule.cost)));
         }
+        if !rule.free_statuses.is_empty() {
+            let statuses: Vec<_> = rule.free_statuses.iter().map(u16::to_string).collect();
+            lines.push(format!("the proxy refunds a response of {}", statuses.join(" or ")));
+        }
         match rule.missing {
             Missing::Skip
                 if rule.per.iter().all(|&index| self.attributes[index] == Attribute::Ip) => {}

@@ -18,6 +18,8 @@ pub struct PolicyFile {
     pub ipv6_prefix: Option<Text>,
     pub headers: Option<Spanned<OneOrMany>>,
     pub on_store_error: Option<Text>,
+    pub show: Option<Spanned<OneOrMany>>,
+    pub status_path: Option<Text>,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +40,7 @@ pub struct RuleEntry {
     #[serde(default)]
     pub shadow: bool,
     pub missing: Option<Spanned<Missing>>,
+    pub free_statuses: Option<Spanned<OneOrMany>>,
     pub max_keys: Option<Text>,
 }
 

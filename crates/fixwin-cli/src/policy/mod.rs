@@ -33,6 +33,9 @@ pub struct Policy {
     pub on_store_error: OnStoreError,
     /// Every attribute that the policy looks at. No other is read from a request.
     pub attributes: Vec<Attribute>,
+    pub status_path: Option<String>,
+    /// Attributes that are no secret, besides those that never are.
+    show: Vec<Attribute>,
     exempt: Vec<Condition>,
     ipv6_prefix: u8,
 }
@@ -44,6 +47,7 @@ pub struct PolicyRule {
     /// The position in [`Policy::rules`].
     pub index: usize,
     pub per: Vec<AttributeIndex>,
+    pub free_statuses: Vec<u16>,
     when: Option<Condition>,
     unless: Option<Condition>,
     overrides: Vec<Override>,

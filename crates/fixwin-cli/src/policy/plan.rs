@@ -44,7 +44,7 @@ impl Policy {
         if self.exempt.iter().any(|condition| condition.matches(request)) {
             return Ok(plan);
         }
-        for rule in self.rules.iter().filter(|rule| rule.matches(request)) {
+        for rule in self.rules.iter().filter(|rule| rule.matches_apart_from(|_| false, request)) {
             let target = self.target(rule, request)?;
             let limit = match (target.lacks, rule.missing) {
                 (Some(_), Missing::Skip) => {
@@ -58,6 +58,39 @@ impl Policy {
             plan.targets.push(target);
         }
         Ok(plan)
+    }
+
+    /// The enforced counters that the same client could meet, whatever its path and method.
+    pub fn plan_for_any_route(&self, request: &Request<'_>) -> Result<Plan<'_>, Ambiguous> {
+        let is_route = |index: AttributeIndex| {
+            matches!(self.attributes[index], Attribute::Path | Attribute::Method)
+        };
+        let mut plan = Plan::default();
+        for rule in self.rules.iter().filter(|rule| rule.matches_apart_from(is_route, request)) {
+            let target = self.target(rule, request)?;
+            if target.lacks.is_none()
+                && !rule.rule.is_shadow()
+                && !rule.per.iter().copied().any(is_route)
+            {
+                plan.charges.push(target.charge().limit(rule.limit_for(request)));
+                plan.targets.push(target);
+            }
+        }
+        Ok(plan)
+    }
+
+    /// The key of `request` under `rule`, fit to be shown: a value that may be secret is a short digest.
+    pub fn key_label(&self, rule: &PolicyRule, request: &Request<'_>) -> String {
+        let parts = rule.per.iter().filter_map(|&index| {
+            let (attribute, text) =
+                (&self.attributes[index], self.key_texts(index, request).next()?);
+            let is_open = matches!(
+                attribute,
+                Attribute::Ip | Attribute::Method | Attribute::Host | Attribute::Path
+            );
+            Some(label(&text, is_open || self.show.contains(attribute)))
+        });
+        parts.collect::<Vec<_>>().join(" ")
     }
 
     /// The counter of `request` under `rule`, whether or not the rule matches.
@@ -105,15 +138,33 @@ impl Policy {
     }
 }
 
+/// Control characters are escaped, so that the text cannot steer a terminal.
+pub fn label(value: &[u8], may_show: bool) -> String {
+    const MAX_BYTES: usize = 120;
+    if !may_show {
+        return format!("#{:.8}", blake3::hash(value));
+    }
+    let text = String::from_utf8_lossy(&value[..value.len().min(MAX_BYTES)]);
+    format!("{}{}", text.escape_debug(), if value.len() > MAX_BYTES { "…" } else { "" })
+}
+
 fn digest(bytes: &[u8]) -> KeyDigest {
     let hash = blake3::hash(bytes);
     std::array::from_fn(|index| hash.as_bytes()[index])
 }
 
 impl PolicyRule {
-    fn matches(&self, request: &Request<'_>) -> bool {
-        self.when.as_ref().is_none_or(|when| when.matches(request))
+    fn matches_apart_from(
+        &self,
+        is_ignored: impl Fn(AttributeIndex) -> bool,
+        request: &Request<'_>,
+    ) -> bool {
+        self.when.as_ref().is_none_or(|when| when.matches_apart_from(is_ignored, request))
             && !self.unless.as_ref().is_some_and(|unless| unless.matches(request))
+    }
+
+    pub fn has_shared_counter(&self) -> bool {
+        self.per.is_empty() || self.missing == Missing::Shared
     }
 
     pub fn limit_for(&self, request: &Request<'_>) -> u64 {

@@ -1,5 +1,6 @@
 //! The check API: callers send attributes as JSON.
 
+use fixwin::Charge;
 use http::StatusCode;
 
 use super::node::Node;
@@ -7,27 +8,46 @@ use super::receipt::Receipt;
 use super::reply::{self, Problem, Reply};
 use super::verdict::Verdict;
 use super::wire::{self, CheckBody, CounterBody, DecisionBody, Message, RefundBody, UsageBody};
-use crate::policy::{Missing, Pairs, Plan, Policy, Request};
+use crate::policy::{Pairs, Policy, Request};
 
 /// Spend a request's charges, all or none.
+#[utoipa::path(post, path = "/v1/check", request_body = CheckBody, responses(
+    (status = 200, description = "Allowed", body = DecisionBody),
+    (status = 429, description = "Refused", body = DecisionBody),
+    (status = 503, description = "Refused because the store is down", body = DecisionBody),
+    (status = "4XX", description = "A bad request; nothing is spent", body = Message),
+))]
 pub async fn check(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
-    let policy = node.policy();
-    let (plan, cost) = plan(&policy, body)?;
-    let verdict = node.check(&policy, plan).await;
-    let receipt =
-        verdict.decision.is_allowed().then(|| Receipt::new(&verdict.plan, &verdict.decision, cost));
+    let (rules, body) = (node.rules(), wire::parse::<CheckBody>(body)?);
+    let verdict = node
+        .check(&rules, &Request::read(&rules.policy, &Pairs(&body.attributes.0)), body.cost())
+        .await?;
+    let receipt = verdict
+        .decision
+        .is_allowed()
+        .then(|| Receipt::new(&verdict.plan, &verdict.decision, body.cost()));
     Ok(tell(&verdict, verdict.answer().status(), receipt.and_then(|receipt| receipt.encode())))
 }
 
 /// Get the decision that a check would get, without spending.
+#[utoipa::path(post, path = "/v1/peek", request_body = CheckBody, responses(
+    (status = 200, description = "The decision", body = DecisionBody),
+    (status = "4XX", description = "A bad request", body = Message),
+))]
 pub async fn peek(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
-    let policy = node.policy();
-    let (plan, _cost) = plan(&policy, body)?;
+    let (rules, body) = (node.rules(), wire::parse::<CheckBody>(body)?);
+    let plan = rules
+        .policy
+        .plan(&Request::read(&rules.policy, &Pairs(&body.attributes.0)), body.cost())?;
     let decision = node.store.peek(&plan.charges).await;
-    Ok(tell(&Verdict { policy: &policy, plan, decision }, StatusCode::OK, None))
+    Ok(tell(&Verdict { policy: &rules.policy, plan, decision }, StatusCode::OK, None))
 }
 
 /// Give back what a check spent.
+#[utoipa::path(post, path = "/v1/refund", request_body = RefundBody, responses(
+    (status = 200, description = "Refunded, as far as the windows still last", body = Message),
+    (status = "default", description = "A bad request, or the store is down", body = Message),
+))]
 pub async fn refund(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
     let body: RefundBody = wire::parse(body)?;
     let receipt = Receipt::decode(&body.receipt);
@@ -37,13 +57,36 @@ pub async fn refund(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
     if cost > receipt.cost {
         return Err(Problem::bad_request(format!("cost: the check cost only {}", receipt.cost)));
     }
-    node.store.refund(&receipt.refunds(&node.policy(), cost)).await?;
+    node.store.refund(&receipt.refunds(&node.rules().policy, cost)).await?;
     Ok(reply::json(StatusCode::OK, &Message { message: "refunded" }))
 }
 
+/// Read one counter, whether or not its rule's conditions match.
+#[utoipa::path(post, path = "/v1/lookup", request_body = CounterBody, security(("admin" = [])), responses(
+    (status = 200, description = "The counter", body = UsageBody),
+    (status = "default", description = "A bad request, or the store is down", body = Message),
+))]
+pub async fn lookup(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
+    let rules = node.rules();
+    let counter = counter(&rules.policy, body)?;
+    let decision = node.store.peek(&[counter]).await;
+    let down = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the store is unavailable");
+    let usage = decision.usages().first().filter(|_| !decision.is_degraded()).ok_or_else(down)?;
+    Ok(reply::json(StatusCode::OK, &UsageBody::new(counter.rule().name(), usage)))
+}
+
 /// Empty one counter.
+#[utoipa::path(post, path = "/v1/reset", request_body = CounterBody, security(("admin" = [])), responses(
+    (status = 200, description = "Emptied", body = Message),
+    (status = "default", description = "A bad request, or the store is down", body = Message),
+))]
 pub async fn reset(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
-    let (policy, body) = (node.policy(), wire::parse::<CounterBody>(body)?);
+    node.store.reset(&counter(&node.rules().policy, body)?).await?;
+    Ok(reply::json(StatusCode::OK, &Message { message: "reset" }))
+}
+
+fn counter<'p>(policy: &'p Policy, body: &[u8]) -> Result<Charge<'p>, Problem> {
+    let body: CounterBody = wire::parse(body)?;
     let unknown = || {
         Problem::new(
             StatusCode::NOT_FOUND,
@@ -51,21 +94,19 @@ pub async fn reset(node: &Node, body: &[u8]) -> Result<Reply, Problem> {
         )
     };
     let rule = policy.rule(&body.rule).ok_or_else(unknown)?;
-    let target = policy.target(rule, &Request::read(&policy, &Pairs(&body.attributes.0)))?;
-    if let Some(attribute) = target.lacks.filter(|_| rule.missing != Missing::Shared) {
-        return Err(Problem::bad_request(format!(
-            "attributes: rule {} needs {attribute}",
-            body.rule
-        )));
+    if let Some(key) = &body.key {
+        let key = u128::from_str_radix(key, 16)
+            .map_err(|_| Problem::bad_request("key: this is not a key's digest"))?;
+        return Ok(rule.charge(Some(key.to_be_bytes())));
     }
-    node.store.reset(&target.charge()).await?;
-    Ok(reply::json(StatusCode::OK, &Message { message: "reset" }))
-}
-
-fn plan<'p>(policy: &'p Policy, body: &[u8]) -> Result<(Plan<'p>, u64), Problem> {
-    let body: CheckBody = wire::parse(body)?;
-    let cost = body.cost.map_or(1, |cost| cost.0);
-    Ok((policy.plan(&Request::read(policy, &Pairs(&body.attributes.0)), cost)?, cost))
+    let request = Request::read(policy, &Pairs(&body.attributes.0));
+    let target = policy.target(rule, &request)?;
+    match target.lacks.filter(|_| !rule.has_shared_counter()) {
+        Some(attribute) => {
+            Err(Problem::bad_request(format!("attributes: rule {} needs {attribute}", body.rule)))
+        }
+        None => Ok(target.charge().limit(rule.limit_for(&request))),
+    }
 }
 
 fn tell(verdict: &Verdict<'_>, status: StatusCode, receipt: Option<String>) -> Reply {

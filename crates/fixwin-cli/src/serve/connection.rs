@@ -2,15 +2,16 @@
 
 use std::convert::Infallible;
 use std::error::Error;
-use std::future::poll_fn;
 use std::net::IpAddr;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{Request, Response};
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
@@ -19,7 +20,8 @@ use hyper_util::server::conn::auto::Builder;
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::watchdog::{Activity, TICK, Watchdog, Watched};
+use super::node::Node;
+use super::watchdog::{Activity, Watchdog, Watched, ends_within_tick};
 
 const MAX_HEAD_BYTES: u32 = 128 << 10;
 const MAX_STREAMS: u32 = 1024;
@@ -48,55 +50,63 @@ where
     }
 }
 
-pub async fn serve(
-    stream: TcpStream,
-    peer: IpAddr,
-    place: OwnedSemaphorePermit,
-    handler: impl Handler,
-) {
-    let activity = Arc::new(Activity::default());
-    let stream = Watched::new(stream, activity.clone(), place);
-    let mut watchdog = Watchdog::new(activity.clone());
-    let service = service_fn(move |request| {
-        let in_flight = activity.begin_request();
-        // The closure carries `in_flight` until the last of the body has gone.
-        let hold = move |error| -> BoxError {
-            let _ = &in_flight;
-            Into::into(error)
-        };
-        let answer = handler.answer(request, peer.to_canonical());
-        answer.map(|response| Ok::<_, Infallible>(response.map(|body| body.map_err(hold))))
-    });
-
-    let mut builder = Builder::new(TokioExecutor::new());
-    // Answers are small: copying one into a single buffer beats a vectored write.
-    builder.http1().writev(false).header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES as usize);
-    builder.http2().max_header_list_size(MAX_HEAD_BYTES).max_concurrent_streams(MAX_STREAMS);
-    let mut connection =
-        pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
-
-    while !ends_within_tick(connection.as_mut()).await {
-        if watchdog.has_expired() {
-            // Lets HTTP/2 say goodbye, so that its client knows which requests to send again.
-            connection.as_mut().graceful_shutdown();
-            ends_within_tick(connection).await;
-            return;
-        }
-    }
+pub struct Connection {
+    pub peer: IpAddr,
+    pub node: Arc<Node>,
+    pub patience: Duration,
 }
 
-/// Like `tokio::time::timeout`, which would register its timer anew on every request.
-async fn ends_within_tick(mut connection: Pin<&mut impl Future>) -> bool {
-    let (mut tick, mut is_registered) = (pin!(tokio::time::sleep(TICK)), false);
-    poll_fn(|cx| {
-        if connection.as_mut().poll(cx).is_ready() {
-            return Poll::Ready(true);
+impl Connection {
+    pub async fn serve(
+        self,
+        stream: TcpStream,
+        place: OwnedSemaphorePermit,
+        handler: impl Handler,
+    ) {
+        let activity = Arc::new(Activity::default());
+        let stream = Watched::new(stream, activity.clone(), Some(place));
+        let mut watchdog = Watchdog::new(activity.clone(), self.patience);
+        let is_draining = || self.node.is_draining.load(Relaxed);
+        let is_http2 = AtomicBool::new(false);
+        let service = service_fn(|request: Request<Incoming>| {
+            is_http2.store(request.version() == Version::HTTP_2, Relaxed);
+            let is_last = is_draining() && request.version() != Version::HTTP_2;
+            let in_flight = activity.begin_request();
+            handler.answer(request, self.peer).map(move |mut response| {
+                if is_last {
+                    response
+                        .headers_mut()
+                        .entry(CONNECTION)
+                        .or_insert(HeaderValue::from_static("close"));
+                }
+                // The closure carries `in_flight` until the last of the body has gone.
+                let hold = move |error| -> BoxError {
+                    let _ = &in_flight;
+                    Into::into(error)
+                };
+                Ok::<_, Infallible>(response.map(|body| body.map_err(hold)))
+            })
+        });
+
+        let mut builder = Builder::new(TokioExecutor::new());
+        // Answers are small: copying one into a single buffer beats a vectored write.
+        builder
+            .http1()
+            .writev(false)
+            .header_read_timeout(None)
+            .max_buf_size(MAX_HEAD_BYTES as usize);
+        builder.http2().max_header_list_size(MAX_HEAD_BYTES).max_concurrent_streams(MAX_STREAMS);
+        let mut connection =
+            pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+
+        let mut has_expired = false;
+        while !ends_within_tick(connection.as_mut()).await && !has_expired {
+            has_expired = watchdog.has_expired();
+            // HTTP/2 tells its client which requests to send again. HTTP/1.1 cannot, so a connection
+            // that is in use is closed by its next response instead.
+            if has_expired || (is_draining() && (is_http2.load(Relaxed) || watchdog.is_quiet())) {
+                connection.as_mut().graceful_shutdown();
+            }
         }
-        if std::mem::replace(&mut is_registered, true) && !tick.is_elapsed() {
-            return Poll::Pending;
-        }
-        // Tokio skips the registration when the task is out of budget, so it must not be.
-        pin!(tokio::task::coop::unconstrained(tick.as_mut())).poll(cx).map(|()| false)
-    })
-    .await
+    }
 }

@@ -39,6 +39,34 @@ impl<'a> Source<'a> for Forwarded<'a> {
     }
 }
 
+/// A request that the proxy itself received.
+pub struct Direct<'a, B> {
+    pub request: &'a Request<B>,
+    pub client: Client,
+}
+
+impl<'a, B> Source<'a> for Direct<'a, B> {
+    fn each(&self, attribute: &Attribute, found: &mut dyn FnMut(&'a [u8])) {
+        let request = self.request;
+        match attribute {
+            Attribute::Method => found(request.method().as_str().as_bytes()),
+            Attribute::Host => host_of(request).into_iter().for_each(found),
+            Attribute::Header(name) if name == HOST => host_of(request).into_iter().for_each(found),
+            Attribute::Path => found(
+                request.uri().path_and_query().map_or("/", |target| target.as_str()).as_bytes(),
+            ),
+            Attribute::Header(name) => {
+                request.headers().get_all(name).iter().for_each(|value| found(value.as_bytes()))
+            }
+            _ => {}
+        }
+    }
+
+    fn client(&self) -> Option<Client> {
+        Some(self.client)
+    }
+}
+
 /// The host that a request is for. One in the target, as HTTP/2 sends it, outranks the header.
 pub fn host_of<B>(request: &Request<B>) -> Option<&[u8]> {
     match request.uri().authority() {

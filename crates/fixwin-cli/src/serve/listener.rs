@@ -1,21 +1,25 @@
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
-use super::connection::{self, Handler};
+use super::connection::{Connection, Handler};
+use super::node::Node;
 
 /// Further clients wait in the kernel's backlog.
-const MAX_CONNECTIONS: usize = 16_384;
+const MAX_CONNECTIONS: u32 = 16_384;
 const BACKLOG: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
+    /// How long a request may be in flight with no byte moving.
+    patience: Duration,
 }
 
 impl Listener {
@@ -24,11 +28,19 @@ impl Listener {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
-            Ok(Self { address: socket.local_addr()?, socket: socket.listen(BACKLOG)? })
+            Ok(Self {
+                address: socket.local_addr()?,
+                socket: socket.listen(BACKLOG)?,
+                patience: Duration::from_secs(120),
+            })
         };
-        bind().map_err(|error: std::io::Error| {
+        bind().map_err(|error: io::Error| {
             anyhow!("cannot listen on {address}: {error}; choose another address with {flag}")
         })
+    }
+
+    pub fn patient_for(self, at_least: Duration) -> Self {
+        Self { patience: self.patience.max(at_least), ..self }
     }
 
     /// Where a client on this machine reaches the listener.
@@ -40,19 +52,36 @@ impl Listener {
         format!("http://{address}")
     }
 
-    pub async fn serve(self, handler: impl Handler) {
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let mut failing = false;
+    /// Accepts until `stop` ends, and then waits for the connections to close.
+    pub async fn serve(self, handler: impl Handler, node: Arc<Node>, stop: oneshot::Receiver<()>) {
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
+        tokio::select! {
+            // Whoever has connected already is still served.
+            biased;
+            () = self.accept(handler, node, &places) => {}
+            _ = stop => {}
+        }
+        drop(self);
+        let _ = places.acquire_many(MAX_CONNECTIONS).await;
+    }
+
+    async fn accept(&self, handler: impl Handler, node: Arc<Node>, places: &Arc<Semaphore>) {
+        let mut last_warning = None::<std::time::Instant>;
         while let Ok(place) = places.clone().acquire_owned().await {
             match self.socket.accept().await {
                 Ok((stream, peer)) => {
-                    failing = false;
                     let _ = stream.set_nodelay(true);
-                    tokio::spawn(connection::serve(stream, peer.ip(), place, handler.clone()));
+                    let connection = Connection {
+                        peer: peer.ip().to_canonical(),
+                        node: node.clone(),
+                        patience: self.patience,
+                    };
+                    tokio::spawn(connection.serve(stream, place, handler.clone()));
                 }
                 // Most likely out of file descriptors, which only closing connections can mend.
                 Err(error) => {
-                    if !std::mem::replace(&mut failing, true) {
+                    if last_warning.is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
+                        last_warning = Some(std::time::Instant::now());
                         tracing::warn!("cannot accept connections on {}: {error}", self.address);
                     }
                     tokio::time::sleep(ACCEPT_PAUSE).await;

@@ -3,42 +3,83 @@
 mod access;
 mod api;
 mod connection;
+mod dashboard;
 mod forward_auth;
 mod http_source;
 mod listener;
 mod node;
+mod observe;
+mod openapi;
 mod pages;
 mod playground;
+mod proxy;
 mod receipt;
+mod reload;
 mod reply;
 mod routes;
+mod shutdown;
 mod verdict;
 mod watchdog;
 mod wire;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fixwin::Backend;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use self::access::AdminGate;
 use self::listener::Listener;
 use self::node::Node;
-use crate::policy::Policy;
+use self::proxy::Proxy;
+pub use self::proxy::{Upstream, parse_upstream};
+use self::shutdown::Shutdown;
+use crate::policy::{Document, Policy};
 
 pub struct Settings {
     pub listen: SocketAddr,
     pub admin_token: Option<String>,
+    /// The policy's file, and what it held at the start.
+    pub policy_file: Option<(PathBuf, Document)>,
+    pub proxy: Option<(SocketAddr, Upstream)>,
+    pub drain_delay: Duration,
+    pub drain_timeout: Duration,
 }
 
-pub async fn run(policy: Policy, backend: Backend, settings: Settings) -> anyhow::Result<()> {
+pub async fn run(policy: Policy, store: Backend, settings: Settings) -> anyhow::Result<()> {
+    // The usual soft limit of 1,024 files is far below the cap on connections.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+
+    let node = Arc::new(Node::new(
+        policy,
+        store,
+        AdminGate::new(settings.admin_token.as_deref(), settings.listen),
+    ));
+    let mut shutdown =
+        Shutdown::listen(node.clone(), settings.drain_delay, settings.drain_timeout)?;
+    reload::watch_policy(&node, settings.policy_file)?;
+    tokio::spawn(observe::sample_forever(node.clone()));
+
     let api = Listener::bind(settings.listen, "--listen")?;
-    for rule in &policy.rules {
-        tracing::info!("rule {}: {}", rule.rule.name(), policy.describe(rule)[0]);
+    if let Some((address, upstream)) = settings.proxy {
+        let listener = Listener::bind(address, "--proxy-listen")?.patient_for(2 * upstream.timeout);
+        tracing::info!("proxying {} to {upstream}", listener.url());
+        let proxy = Arc::new(Proxy { node: node.clone(), upstream });
+        shutdown.serve(listener, move |request, peer| proxy.clone().answer(request, peer));
     }
-    tracing::info!("listening on {}", api.url());
-    tracing::info!("playground: {}/playground", api.url());
-    tracing::info!("try: curl -i {}/v1/auth", api.url());
-    let node = Arc::new(Node::new(policy, backend, &settings));
-    api.serve(move |request, peer| routes::answer(node.clone(), request, peer)).await;
-    Ok(())
+    announce(&node.rules().policy, &api.url());
+    shutdown.serve(api, move |request, peer| routes::answer(node.clone(), request, peer));
+    shutdown.wait().await
+}
+
+fn announce(policy: &Policy, url: &str) {
+    const MAX_LISTED: usize = 10;
+    for rule in policy.rules.iter().take(MAX_LISTED) {
+        tracing::info!("rule {}: {}", rule.rule.name(), policy.describe(rule).join("; "));
+    }
+    tracing::info!("listening on {url} (dashboard: {url}/, playground: {url}/playground)");
+    tracing::info!("try: curl -i {url}/v1/auth");
 }

@@ -1,36 +1,100 @@
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
-use fixwin::Backend;
+use fixwin::{Backend, Charge, Decision, Rule};
 
-use super::Settings;
 use super::access::AdminGate;
+use super::observe::{Metrics, RuleStats};
 use super::verdict::Verdict;
-use crate::policy::{Plan, Policy};
+use crate::policy::{Ambiguous, Plan, Policy, Request};
 
 /// What all the front ends of one process share.
 pub struct Node {
-    policy: ArcSwap<Policy>,
+    rules: ArcSwap<Rules>,
     pub store: Backend,
     pub admin: AdminGate,
+    pub metrics: Metrics,
+    pub is_draining: AtomicBool,
+}
+
+/// A policy, and the statistics of each of its rules.
+pub struct Rules {
+    pub policy: Policy,
+    pub stats: Vec<Arc<RuleStats>>,
+}
+
+impl Rules {
+    fn new(policy: Policy, earlier: &[Arc<RuleStats>]) -> Self {
+        let stats =
+            RuleStats::carry_over(earlier, policy.rules.iter().map(|rule| rule.rule.name()));
+        Self { policy, stats }
+    }
+
+    /// Counts what became of `plan`, whose charges stand at the positions `usages` of the decision.
+    pub fn record(
+        &self,
+        request: &Request<'_>,
+        plan: &Plan<'_>,
+        decision: &Decision,
+        usages: impl Iterator<Item = usize>,
+    ) {
+        plan.skipped.iter().for_each(|rule| self.stats[rule.index].skipped.add());
+        for (target, usage) in
+            plan.targets.iter().zip(usages.map_while(|index| decision.usages().get(index)))
+        {
+            let label = || self.policy.key_label(target.rule, request);
+            self.stats[target.rule.index].record(decision, usage, target.key, label);
+        }
+    }
 }
 
 impl Node {
-    pub fn new(policy: Policy, store: Backend, settings: &Settings) -> Self {
+    pub fn new(policy: Policy, store: Backend, admin: AdminGate) -> Self {
         store.set_on_store_error(policy.on_store_error);
-        Self {
-            policy: ArcSwap::from_pointee(policy),
-            store,
-            admin: AdminGate::new(settings.admin_token.as_deref(), settings.listen),
-        }
+        let rules = ArcSwap::from_pointee(Rules::new(policy, &[]));
+        Self { rules, store, admin, metrics: Metrics::new(), is_draining: AtomicBool::new(false) }
     }
 
     /// The policy in force. A request keeps the one that it started with.
-    pub fn policy(&self) -> Arc<Policy> {
-        self.policy.load_full()
+    pub fn rules(&self) -> Arc<Rules> {
+        self.rules.load_full()
     }
 
-    pub async fn check<'p>(&self, policy: &'p Policy, plan: Plan<'p>) -> Verdict<'p> {
-        Verdict { policy, decision: self.store.check(&plan.charges).await, plan }
+    pub fn for_each_rule(&self, mut visit: impl FnMut(&Rule, &Arc<RuleStats>)) {
+        let rules = self.rules();
+        rules
+            .policy
+            .rules
+            .iter()
+            .zip(&rules.stats)
+            .for_each(|(rule, stats)| visit(&rule.rule, stats));
+    }
+
+    /// Counts live in the store, so they survive this.
+    pub fn replace_policy(&self, policy: Policy) {
+        self.store.set_on_store_error(policy.on_store_error);
+        self.rules.store(Arc::new(Rules::new(policy, &self.rules().stats)));
+    }
+
+    pub async fn check<'p>(
+        &self,
+        rules: &'p Rules,
+        request: &Request<'_>,
+        cost: u64,
+    ) -> Result<Verdict<'p>, Ambiguous> {
+        let plan = rules.policy.plan(request, cost)?;
+        let decision = self.spend(&plan.charges).await;
+        rules.record(request, &plan, &decision, 0..);
+        Ok(Verdict { policy: &rules.policy, plan, decision })
+    }
+
+    /// Every front end's checks end here.
+    pub async fn spend(&self, charges: &[Charge<'_>]) -> Decision {
+        let start = Instant::now();
+        let decision = self.store.check(charges).await;
+        self.metrics.record(&decision, start.elapsed());
+        decision
     }
 }

@@ -9,11 +9,19 @@ macro_rules! assets {
     ($($name:literal),* $(,)?) => { &[$((concat!("/assets/", $name), include_str!(concat!("../web/", $name)))),*] };
 }
 
-const PAGES: &[(&str, &str)] = &[("/playground", include_str!("../web/playground/index.html"))];
+const PAGES: &[(&str, &str)] = &[
+    ("/", include_str!("../web/dashboard/index.html")),
+    ("/playground", include_str!("../web/playground/index.html")),
+];
 const ASSETS: &[(&str, &str)] = assets![
     "dom.js",
     "format.js",
     "theme.css",
+    "dashboard/admin.js",
+    "dashboard/counter.js",
+    "dashboard/main.js",
+    "dashboard/rule.js",
+    "dashboard/style.css",
     "playground/controls.js",
     "playground/dots.js",
     "playground/main.js",

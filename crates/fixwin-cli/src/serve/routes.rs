@@ -3,6 +3,7 @@
 use std::mem::take;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::header::ALLOW;
 use http::{Method, Request, StatusCode};
@@ -11,7 +12,7 @@ use serde_json::json;
 
 use super::node::Node;
 use super::reply::{self, Problem, Reply};
-use super::{access, api, forward_auth, pages, playground};
+use super::{access, api, dashboard, forward_auth, observe, openapi, pages, playground};
 
 pub async fn answer(node: Arc<Node>, mut request: Request<Incoming>, peer: IpAddr) -> Reply {
     let outcome = match request.uri().path() {
@@ -32,19 +33,52 @@ async fn other_routes(node: &Node, request: Request<Incoming>) -> Result<Reply, 
             node.admin.admit(&request)?;
             api::reset(node, &posted(request).await?).await
         }
-        "/healthz" | "/readyz" => {
-            got(&request).map(|()| reply::json(StatusCode::OK, &json!({ "status": "ok" })))
+        "/v1/lookup" => {
+            node.admin.admit(&request)?;
+            api::lookup(node, &posted(request).await?).await
+        }
+        "/dashboard/data" => {
+            got(&request).and_then(|()| node.admin.admit(&request))?;
+            Ok(dashboard::data(node).await)
+        }
+        "/healthz" => got(&request).map(|()| health()),
+        "/readyz" => got(&request).map(|()| readiness(node)),
+        "/metrics" => got(&request).map(|()| metrics(node)),
+        "/openapi.json" => {
+            got(&request).map(|()| reply::json(StatusCode::OK, &openapi::document()))
         }
         "/playground/run" => {
             got(&request)?;
             playground::run(request.uri().query().unwrap_or_default()).await
         }
         path if let Some(page) = pages::find(path) => got(&request).map(|()| page),
-        _ => Err(Problem::new(
-            StatusCode::NOT_FOUND,
-            "no such route; try POST /v1/check or /v1/auth",
-        )),
+        _ => Err(Problem::new(StatusCode::NOT_FOUND, "no such route; /openapi.json lists them")),
     }
+}
+
+/// Whether the process is alive.
+#[utoipa::path(get, path = "/healthz", responses((status = 200, description = "Alive")))]
+fn health() -> Reply {
+    reply::json(StatusCode::OK, &json!({ "status": "ok" }))
+}
+
+/// Whether to send traffic here. A node stays ready while its store is down.
+#[utoipa::path(get, path = "/readyz", responses((status = 200, description = "Ready"), (status = 503, description = "Draining")))]
+fn readiness(node: &Node) -> Reply {
+    if node.is_draining.load(Relaxed) {
+        return reply::json(StatusCode::SERVICE_UNAVAILABLE, &json!({ "status": "draining" }));
+    }
+    health()
+}
+
+/// This node's figures, for Prometheus.
+#[utoipa::path(get, path = "/metrics", responses((status = 200, description = "OpenMetrics text")))]
+fn metrics(node: &Node) -> Reply {
+    reply::content(
+        StatusCode::OK,
+        "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        observe::exposition(node),
+    )
 }
 
 async fn posted(request: Request<Incoming>) -> Result<bytes::Bytes, Problem> {

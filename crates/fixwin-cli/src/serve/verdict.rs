@@ -1,9 +1,9 @@
-use fixwin::Decision;
 use fixwin::http::Answer;
-use http::Response;
+use fixwin::{Decision, Refund};
+use http::{Response, StatusCode};
 
 use super::reply::{self, Reply};
-use super::wire::Message;
+use super::wire::RefusalBody;
 use crate::policy::{Plan, Policy};
 
 /// A decision, with what is needed to tell it to a client.
@@ -13,7 +13,7 @@ pub struct Verdict<'p> {
     pub decision: Decision,
 }
 
-impl Verdict<'_> {
+impl<'p> Verdict<'p> {
     pub fn answer(&self) -> Answer<'_> {
         Answer::new(&self.plan.charges, &self.decision)
     }
@@ -28,9 +28,23 @@ impl Verdict<'_> {
         response
     }
 
+    /// Lets browser scripts read the headers.
+    pub fn exposed<B>(&self, mut response: Response<B>) -> Response<B> {
+        self.answer().expose_headers(&self.policy.headers, response.headers_mut());
+        response
+    }
+
+    /// The refunds of the rules for which a response of `status` is free.
+    pub fn undo_if_free(&mut self, status: StatusCode) -> Vec<Refund<'p>> {
+        let is_free =
+            |index: usize| self.plan.targets[index].rule.free_statuses.contains(&status.as_u16());
+        self.decision.undo(&self.plan.charges, is_free)
+    }
+
     /// The response, if the request was refused.
     pub fn refusal(&self) -> Option<Reply> {
-        let message = Message { message: &self.message()? };
-        Some(self.with_headers(reply::json(self.answer().status(), &message)))
+        let body =
+            RefusalBody { message: self.message()?, documentation_url: Answer::DOCUMENTATION_URL };
+        Some(self.with_headers(reply::json(self.answer().status(), &body)))
     }
 }

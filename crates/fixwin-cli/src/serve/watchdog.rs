@@ -1,24 +1,22 @@
 //! Ends idle and slow connections. It looks once a second, so a request costs it no timer, and it
 //! covers what hyper's own timeout leaves out: HTTP/2, slow readers, and clients that send nothing.
 
+use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
-pub const TICK: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_secs(1);
 /// To send a request's head, from its first byte or from connecting.
-const HEAD_TICKS: u32 = 10;
+const HEAD_TICKS: u64 = 10;
 /// Between requests. Load balancers commonly wait 60 s, and should be the ones to hang up.
-const IDLE_TICKS: u32 = 75;
-/// With a request in flight and no byte moving.
-const STALL_TICKS: u32 = 120;
+const IDLE_TICKS: u64 = 75;
 
 /// What has happened on a connection since the last tick.
 #[derive(Default)]
@@ -49,13 +47,20 @@ impl Drop for InFlight {
 pub struct Watchdog {
     activity: Arc<Activity>,
     /// Ticks since the connection last did something useful.
-    quiet: u32,
-    allowance: u32,
+    quiet: u64,
+    allowance: u64,
+    stall_ticks: u64,
 }
 
 impl Watchdog {
-    pub fn new(activity: Arc<Activity>) -> Self {
-        Self { activity, quiet: 0, allowance: HEAD_TICKS }
+    /// `patience` is for a request in flight with no byte moving.
+    pub fn new(activity: Arc<Activity>, patience: Duration) -> Self {
+        Self { activity, quiet: 0, allowance: HEAD_TICKS, stall_ticks: patience.as_secs() }
+    }
+
+    /// Whether the last tick passed with nothing done.
+    pub fn is_quiet(&self) -> bool {
+        self.quiet > 0
     }
 
     /// Call once a tick.
@@ -66,7 +71,7 @@ impl Watchdog {
                 .map(|flag| flag.swap(false, Relaxed));
         self.quiet = if finished || (busy && (received || sent)) { 0 } else { self.quiet + 1 };
         if busy {
-            self.allowance = STALL_TICKS;
+            self.allowance = self.stall_ticks;
         } else if finished {
             self.allowance = IDLE_TICKS;
         }
@@ -78,19 +83,19 @@ impl Watchdog {
 }
 
 /// A socket that reports its activity, and holds one of its listener's places while it is open.
-pub struct Watched {
-    stream: TcpStream,
+pub struct Watched<S> {
+    stream: S,
     activity: Arc<Activity>,
-    _place: OwnedSemaphorePermit,
+    _place: Option<OwnedSemaphorePermit>,
 }
 
-impl Watched {
-    pub fn new(stream: TcpStream, activity: Arc<Activity>, place: OwnedSemaphorePermit) -> Self {
+impl<S> Watched<S> {
+    pub fn new(stream: S, activity: Arc<Activity>, place: Option<OwnedSemaphorePermit>) -> Self {
         Self { stream, activity, _place: place }
     }
 }
 
-impl AsyncRead for Watched {
+impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -102,7 +107,7 @@ impl AsyncRead for Watched {
     }
 }
 
-impl AsyncWrite for Watched {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -122,14 +127,30 @@ impl AsyncWrite for Watched {
     }
 }
 
+/// Like `tokio::time::timeout`, which would register its timer anew on every request.
+pub async fn ends_within_tick(mut connection: Pin<&mut impl Future>) -> bool {
+    let (mut tick, mut is_registered) = (pin!(tokio::time::sleep(TICK)), false);
+    poll_fn(|cx| {
+        if connection.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(true);
+        }
+        if std::mem::replace(&mut is_registered, true) && !tick.is_elapsed() {
+            return Poll::Pending;
+        }
+        // Tokio skips the registration when the task is out of budget, so it must not be.
+        pin!(tokio::task::coop::unconstrained(tick.as_mut())).poll(cx).map(|()| false)
+    })
+    .await
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// The ticks that a connection lasts after one request, if `each_tick` is all that it does.
-    fn ticks_until_expiry(in_flight: bool, each_tick: impl Fn(&Activity)) -> Option<u32> {
+    fn ticks_until_expiry(in_flight: bool, each_tick: impl Fn(&Activity)) -> Option<u64> {
         let activity = Arc::new(Activity::default());
-        let mut watchdog = Watchdog::new(activity.clone());
+        let mut watchdog = Watchdog::new(activity.clone(), 120 * TICK);
         drop(activity.begin_request());
         let _request = in_flight.then(|| activity.begin_request());
         (0..1000).find(|_| {
@@ -143,7 +164,7 @@ mod tests {
         let trickle = |activity: &Activity| activity.received.store(true, Relaxed);
         assert_eq!(ticks_until_expiry(false, |_| ()), Some(IDLE_TICKS));
         assert_eq!(ticks_until_expiry(false, trickle), Some(HEAD_TICKS));
-        assert_eq!(ticks_until_expiry(true, |_| ()), Some(STALL_TICKS));
+        assert_eq!(ticks_until_expiry(true, |_| ()), Some(120));
         assert_eq!(ticks_until_expiry(true, trickle), None);
     }
 }

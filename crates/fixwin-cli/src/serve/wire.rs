@@ -12,6 +12,7 @@ use hyper::body::Incoming;
 use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::reply::Problem;
 use crate::policy::Attribute;
@@ -53,31 +54,43 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
 }
 
 /// A request to decide on.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CheckBody {
     #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub attributes: Attributes,
     /// The units that the request spends; 1 if left out.
+    #[schema(value_type = Option<u64>, minimum = 1)]
     pub cost: Option<Cost>,
 }
 
+impl CheckBody {
+    pub fn cost(&self) -> u64 {
+        self.cost.map_or(1, |cost| cost.0)
+    }
+}
+
 /// What to give back.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RefundBody {
     /// From an allowed check. A repeat refunds again.
     pub receipt: String,
     /// A part of the check's cost; all of it if left out.
+    #[schema(value_type = Option<u64>, minimum = 1)]
     pub cost: Option<Cost>,
 }
 
 /// One counter: a rule, and the attributes of its key.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CounterBody {
     pub rule: String,
+    /// Instead of the attributes: the digest of a key that the dashboard lists.
+    pub key: Option<String>,
     #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub attributes: Attributes,
 }
 
@@ -147,7 +160,7 @@ fn attribute(name: &str, value: Value) -> Result<(Attribute, String), String> {
 }
 
 /// The decision, and the state of each counter that the request met.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct DecisionBody<'a> {
     pub allowed: bool,
     /// Seconds until a refused request fits; null if it is allowed or can never pass.
@@ -162,7 +175,7 @@ pub struct DecisionBody<'a> {
 }
 
 /// The state of one counter.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct UsageBody<'a> {
     name: &'a str,
     limit: u64,
@@ -189,7 +202,14 @@ impl<'a> UsageBody<'a> {
 }
 
 /// What happened, in words.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Message<'a> {
     pub message: &'a str,
+}
+
+/// A refusal, as GitHub's API words one.
+#[derive(Serialize, ToSchema)]
+pub struct RefusalBody {
+    pub message: String,
+    pub documentation_url: &'static str,
 }

@@ -6,6 +6,9 @@ mod forward_auth;
 mod hostile_clients;
 mod lab;
 mod many_nodes;
+mod operations;
+mod proxy;
+mod upstream;
 
 use std::path::Path;
 use std::process::Command;

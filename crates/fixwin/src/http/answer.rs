@@ -1,7 +1,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{ACCESS_CONTROL_EXPOSE_HEADERS, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, PercentEncode, utf8_percent_encode};
 
@@ -46,6 +46,9 @@ pub struct Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
+    /// The `documentation_url` of a refusal's body.
+    pub const DOCUMENTATION_URL: &'static str = "https://www.rfc-editor.org/rfc/rfc6585#section-4";
+
     /// The answer for `decision`, given the charges that it was made for.
     pub fn new(charges: &'a [Charge<'a>], decision: &'a Decision) -> Self {
         Self { charges, decision }
@@ -104,11 +107,33 @@ impl<'a> Answer<'a> {
         }
     }
 
+    /// Lets scripts on other origins read the headers, as far as CORS lets them read the response.
+    pub fn expose_headers(&self, styles: &[HeaderStyle], headers: &mut HeaderMap) {
+        for style in styles.iter().filter(|_| self.headline().is_some() || self.is_outage()) {
+            let names = match style {
+                HeaderStyle::GitHub => {
+                    const {
+                        HeaderValue::from_static(
+                            "Retry-After, X-RateLimit-Limit, X-RateLimit-Used, X-RateLimit-Remaining, X-RateLimit-Reset, X-RateLimit-Resource",
+                        )
+                    }
+                }
+                HeaderStyle::Ietf => {
+                    const { HeaderValue::from_static("Retry-After, RateLimit, RateLimit-Policy") }
+                }
+            };
+            headers.append(ACCESS_CONTROL_EXPOSE_HEADERS, names);
+        }
+    }
+
     /// The response to a refused request, with its headers and a JSON `message`. `None` if it was
     /// allowed.
     pub fn refusal(&self, styles: &[HeaderStyle]) -> Option<Response<String>> {
         // The message needs no escaping, because the rule's name in it is percent-encoded.
-        let mut response = Response::new(format!("{{\"message\":\"{}\"}}\n", self.message()?));
+        let (message, url) = (self.message()?, Self::DOCUMENTATION_URL);
+        let mut response = Response::new(format!(
+            "{{\"message\":\"{message}\",\"documentation_url\":\"{url}\"}}\n"
+        ));
         *response.status_mut() = self.status();
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         self.write_headers(styles, response.headers_mut());
@@ -132,6 +157,12 @@ impl<'a> Answer<'a> {
 
     fn write_github(&self, headers: &mut HeaderMap) {
         let Some((charge, usage)) = self.headline() else { return };
+        // A server behind this one may have a tighter limit of its own, which the client must heed.
+        let theirs =
+            headers.get(REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        if theirs.is_some_and(|theirs| theirs < usage.remaining()) {
+            return;
+        }
         headers.insert(LIMIT, usage.limit().into());
         headers.insert(USED, usage.used().into());
         headers.insert(REMAINING, usage.remaining().into());

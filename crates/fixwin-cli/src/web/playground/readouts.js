@@ -19,7 +19,7 @@ export function showReadouts({ run, steps, outlook, policy }) {
       row(html("span", {}, `${index + 1}. ${title}`, html("small", {}, working)), result),
     ),
   );
-  fill("#outlook", `By the formulas: ${outlook}`);
+  fill("#outlook", outlook);
   fill("#policy", policy);
   fill("#copy", "Copy");
 }

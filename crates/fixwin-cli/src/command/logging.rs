@@ -1,0 +1,41 @@
+use tracing::Level;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct LogArgs {
+    /// How log lines are written to standard error
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        env = "FIXWIN_LOG_FORMAT",
+        value_enum,
+        default_value = "text"
+    )]
+    log_format: Format,
+    /// The least that is logged: error, warn or info
+    #[arg(long, value_name = "LEVEL", env = "FIXWIN_LOG_LEVEL", default_value = "info")]
+    log_level: Level,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl LogArgs {
+    pub fn start(&self) {
+        // Below `info`, dependencies log whole requests, and so secrets.
+        let level = self.log_level.min(Level::INFO);
+        let logs = tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_target(false)
+            .with_max_level(level);
+        // A closed standard error must not end the server.
+        let logs = logs.log_internal_errors(false);
+        match self.log_format {
+            Format::Text => logs.init(),
+            Format::Json => logs.json().flatten_event(true).init(),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Labels hold rule names and fixed words only, so no client can add a series.
+
+use std::time::Duration;
+
+use fixwin::Decision;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::{Metric, Registry};
+
+use super::Tally;
+use crate::serve::node::Node;
+
+const LATENCY_BUCKETS: [f64; 10] = [1e-6, 1e-5, 1e-4, 5e-4, 1e-3, 5e-3, 0.01, 0.05, 0.1, 1.0];
+
+/// The figures that belong to no one rule.
+pub struct Metrics {
+    pub allowed: Tally,
+    pub refused: Tally,
+    pub degraded: Counter,
+    pub upstream_errors: Counter,
+    pub reloads: Tally,
+    pub failed_reloads: Tally,
+    latency: Histogram,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        Self {
+            allowed: Tally::default(),
+            refused: Tally::default(),
+            degraded: Counter::default(),
+            upstream_errors: Counter::default(),
+            reloads: Tally::default(),
+            failed_reloads: Tally::default(),
+            latency: Histogram::new(LATENCY_BUCKETS),
+        }
+    }
+
+    pub fn record(&self, decision: &Decision, took: Duration) {
+        if decision.is_allowed() { &self.allowed } else { &self.refused }.add();
+        if decision.is_degraded() {
+            self.degraded.inc();
+        }
+        self.latency.observe(took.as_secs_f64());
+    }
+}
+
+type Labels = Vec<(&'static str, String)>;
+type Counters = Family<Labels, Counter>;
+
+/// The registry is built for each scrape, so a rule that is gone leaves no series behind.
+pub fn exposition(node: &Node) -> String {
+    let (mut registry, metrics) = (Registry::with_prefix("fixwin"), &node.metrics);
+    let requests: Counters = add(&mut registry, "requests", "Decisions, by outcome");
+    let decisions: Counters =
+        add(&mut registry, "decisions", "Requests that a rule allowed, or itself refused");
+    let shadow: Counters =
+        add(&mut registry, "shadow_refusals", "Requests that a shadow rule would have refused");
+    let skipped: Counters =
+        add(&mut registry, "skipped", "Requests that skipped a rule for lack of its key");
+    let overflow: Counters =
+        add(&mut registry, "overflow", "Charges that met an overflow counter, past max_keys");
+    let live_keys: Family<Labels, Gauge> =
+        add(&mut registry, "live_keys", "Counters in this node's memory");
+    let reloads: Counters =
+        add(&mut registry, "reloads", "Reloads of the policy or Envoy rules, by outcome");
+
+    let set = |family: &Counters, labels: Labels, tally: &Tally| {
+        family.get_or_create(&labels).inc_by(tally.get())
+    };
+    let outcome = |word: &str| ("outcome", word.to_owned());
+    set(&requests, vec![outcome("allowed")], &metrics.allowed);
+    set(&requests, vec![outcome("refused")], &metrics.refused);
+    set(&reloads, vec![outcome("loaded")], &metrics.reloads);
+    set(&reloads, vec![outcome("failed")], &metrics.failed_reloads);
+    node.for_each_rule(|rule, stats| {
+        let name = || ("rule", stats.name.clone());
+        set(&decisions, vec![name(), outcome("allowed")], &stats.allowed);
+        set(&decisions, vec![name(), outcome("refused")], &stats.refused);
+        set(&shadow, vec![name()], &stats.shadow_refused);
+        set(&skipped, vec![name()], &stats.skipped);
+        set(&overflow, vec![name()], &stats.overflowed);
+        live_keys.get_or_create(&vec![name()]).inc_by(node.store.memory().live_keys(rule) as i64);
+    });
+
+    let is_up = node.store.redis().is_none_or(|redis| redis.outage().is_none());
+    registry.register("store_up", "Whether the store answers", ConstGauge::new(i64::from(is_up)));
+    registry.register("store_errors", "Decisions made without the store", metrics.degraded.clone());
+    registry.register(
+        "upstream_errors",
+        "Requests that the proxy answered with 502 or 504",
+        metrics.upstream_errors.clone(),
+    );
+    registry.register(
+        "decision_duration_seconds",
+        "The time that the store took to decide",
+        metrics.latency.clone(),
+    );
+    let mut text = String::new();
+    let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    text
+}
+
+fn add<M: Metric + Default + Clone>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}

@@ -1,0 +1,76 @@
+use std::cmp::Reverse;
+
+use crate::policy::KeyDigest;
+
+const CAPACITY: usize = 64;
+const FORGET_AFTER_SECONDS: u32 = 600;
+
+/// The keys refused most often, in bounded memory. This is the Space-Saving algorithm: a key that
+/// has more than one in 64 of the refusals is sure to be here.
+#[derive(Debug, Default)]
+pub struct MostRefused(Vec<Offender>);
+
+#[derive(Debug, Clone)]
+pub struct Offender {
+    pub key: KeyDigest,
+    pub label: String,
+    /// The refusals since it was listed; it may have had more before.
+    pub refused: u64,
+    /// With the weight of the key that it displaced.
+    weight: u64,
+    quiet_seconds: u32,
+}
+
+impl MostRefused {
+    pub fn add(&mut self, key: KeyDigest, label: impl FnOnce() -> String) {
+        if let Some(known) = self.0.iter_mut().find(|offender| offender.key == key) {
+            (known.refused, known.weight, known.quiet_seconds) =
+                (known.refused + 1, known.weight + 1, 0);
+            return;
+        }
+        let lightest = (0..self.0.len())
+            .min_by_key(|&index| self.0[index].weight)
+            .filter(|_| self.0.len() == CAPACITY);
+        let inherited = lightest.map_or(0, |index| self.0.swap_remove(index).weight);
+        self.0.push(Offender {
+            key,
+            label: label(),
+            refused: 1,
+            weight: inherited + 1,
+            quiet_seconds: 0,
+        });
+    }
+
+    /// Call once a second.
+    pub fn age(&mut self) {
+        self.0.iter_mut().for_each(|offender| offender.quiet_seconds += 1);
+        self.0.retain(|offender| offender.quiet_seconds < FORGET_AFTER_SECONDS);
+    }
+
+    pub fn top(&self, count: usize) -> Vec<Offender> {
+        let mut offenders = self.0.clone();
+        offenders.sort_by_key(|offender| Reverse(offender.refused));
+        offenders.truncate(count);
+        offenders
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn heavy_key_stands_out_of_a_flood_until_it_goes_quiet() {
+        let mut list = MostRefused::default();
+        for turn in 1..=10_000_u128 {
+            let key = if turn % 20 == 0 { 0 } else { turn };
+            list.add(key.to_be_bytes(), || key.to_string());
+        }
+        assert_eq!(
+            (list.top(1)[0].label.as_str(), list.top(1)[0].refused, list.0.len()),
+            ("0", 500, CAPACITY)
+        );
+        (0..FORGET_AFTER_SECONDS).for_each(|_| list.age());
+        assert!(list.top(1).is_empty());
+    }
+}

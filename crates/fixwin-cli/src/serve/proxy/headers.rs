@@ -1,0 +1,81 @@
+use std::io::Write;
+use std::net::IpAddr;
+
+use http::header::{CONNECTION, COOKIE, Entry, FORWARDED, HOST};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Version};
+use smallvec::SmallVec;
+
+use crate::serve::http_source::{FORWARDED_FOR, FORWARDED_HOST, host_of};
+
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let is_hop_by_hop = |name: &&HeaderName| {
+        let always = matches!(
+            name.as_str(),
+            "connection"
+                | "keep-alive"
+                | "proxy-authenticate"
+                | "proxy-authorization"
+                | "proxy-connection"
+                | "te"
+                | "transfer-encoding"
+                | "upgrade"
+        );
+        always || (*name != HOST && lists(headers, &CONNECTION, name.as_str()))
+    };
+    let doomed: SmallVec<[HeaderName; 4]> = headers.keys().filter(is_hop_by_hop).cloned().collect();
+    for name in doomed {
+        headers.remove(name);
+    }
+}
+
+/// Whether `token` is in the comma-separated header `name`.
+pub fn lists(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+    let mut items =
+        headers.get_all(name).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+    items.any(|item| item.trim_ascii().eq_ignore_ascii_case(token.as_bytes()))
+}
+
+/// Tells the upstream who asked, and for which host. Only a trusted peer's own account is kept.
+pub fn set_forwarding<B>(request: &mut Request<B>, peer: IpAddr, is_trusted: bool) {
+    let host = host_of(request).and_then(|host| HeaderValue::from_bytes(host).ok());
+    let is_http2 = request.version() == Version::HTTP_2;
+    let headers = request.headers_mut();
+    if !is_trusted {
+        let is_claim = |name: &&HeaderName| {
+            *name == FORWARDED || *name == "x-real-ip" || name.as_str().starts_with("x-forwarded-")
+        };
+        for name in headers.keys().filter(is_claim).cloned().collect::<Vec<_>>() {
+            headers.remove(name);
+        }
+    }
+    let mut chain = SmallVec::<[u8; 64]>::new();
+    for line in headers.get_all(FORWARDED_FOR) {
+        chain.extend_from_slice(line.as_bytes());
+        chain.extend_from_slice(b", ");
+    }
+    let _ = write!(chain, "{peer}");
+    if let Ok(chain) = HeaderValue::from_bytes(&chain) {
+        headers.insert(FORWARDED_FOR, chain);
+    }
+    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+    if let Some(host) = host {
+        headers.insert(HOST, host.clone());
+        headers.entry(FORWARDED_HOST).or_insert(host);
+    }
+    if is_http2 {
+        join_cookies(headers);
+    }
+}
+
+/// HTTP/2 may send each cookie on its own line; HTTP/1.1 allows one line.
+fn join_cookies(headers: &mut HeaderMap) {
+    if let Entry::Occupied(mut lines) = headers.entry(COOKIE)
+        && let Ok(joined) = HeaderValue::try_from(
+            lines.iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b"; "[..]),
+        )
+    {
+        lines.insert(joined);
+    }
+}

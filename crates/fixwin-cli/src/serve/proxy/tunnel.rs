@@ -1,0 +1,39 @@
+//! WebSockets. No other upgrade is passed on: after one to h2c, requests would go uncounted.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONNECTION, UPGRADE};
+use http::{HeaderMap, HeaderValue, Response};
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+
+use super::headers::lists;
+use crate::serve::watchdog::{Activity, Watchdog, Watched, ends_within_tick};
+
+pub fn is_requested(headers: &HeaderMap) -> bool {
+    lists(headers, &UPGRADE, "websocket") && lists(headers, &CONNECTION, "upgrade")
+}
+
+pub fn announce(headers: &mut HeaderMap) {
+    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+/// Joins the two sides once `response` has gone out, until one hangs up or both fall silent.
+pub fn open(client: OnUpgrade, response: &mut Response<Incoming>, patience: Duration) {
+    announce(response.headers_mut());
+    let upstream = hyper::upgrade::on(response);
+    tokio::spawn(async move {
+        let Ok((client, upstream)) = tokio::try_join!(client, upstream) else { return };
+        let activity = Arc::new(Activity::default());
+        let (_in_flight, mut watchdog) =
+            (activity.begin_request(), Watchdog::new(activity.clone(), patience));
+        let (mut client, mut upstream) =
+            (TokioIo::new(client), Watched::new(TokioIo::new(upstream), activity, None));
+        let mut copying = pin!(tokio::io::copy_bidirectional(&mut client, &mut upstream));
+        while !ends_within_tick(copying.as_mut()).await && !watchdog.has_expired() {}
+    });
+}

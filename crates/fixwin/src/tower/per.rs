@@ -1,0 +1,131 @@
+use std::fmt;
+use std::sync::Arc;
+
+use http::header::AUTHORIZATION;
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, StatusCode};
+
+use super::RateLimitLayer;
+use super::rejection::Rejection;
+use crate::{Charge, Key, Rule};
+
+type KeyFn = dyn Fn(&Parts) -> Option<Vec<u8>> + Send + Sync;
+
+/// Whose counter a request is charged to, under one rule of a [`RateLimitLayer`].
+///
+/// ```
+/// use fixwin::tower::Per;
+/// use http::{StatusCode, header::AUTHORIZATION};
+///
+/// let like_github = Per::header(AUTHORIZATION).free_statuses([StatusCode::NOT_MODIFIED]);
+///
+/// #[derive(Clone)]
+/// struct Account(String); // put there by your auth layer
+/// let verified = Per::key(|request| Some(request.extensions.get::<Account>()?.0.clone()));
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Per {
+    source: Source,
+    pub(super) free_statuses: Vec<StatusCode>,
+}
+
+#[derive(Clone)]
+enum Source {
+    Everybody,
+    Address,
+    Header(HeaderName),
+    Closure(Arc<KeyFn>),
+}
+
+/// A key that outlives the request that it came from.
+pub(super) enum OwnedKey {
+    Shared,
+    Address(Key<'static>),
+    Bytes(Vec<u8>),
+}
+
+impl Per {
+    /// One counter for all requests.
+    pub fn everybody() -> Self {
+        Self::from_source(Source::Everybody)
+    }
+
+    /// The client's address, or its /64 for IPv6. If the server supplies
+    /// [no peer address](RateLimitLayer::peer_address), the request gets a 500 that says so.
+    pub fn address() -> Self {
+        Self::from_source(Source::Address)
+    }
+
+    /// A header's value. A request without one skips the rule, and one with two different values
+    /// gets a 400. Unless something has verified the value, each made-up one is a fresh counter.
+    pub fn header(name: HeaderName) -> Self {
+        Self::from_source(Source::Header(name))
+    }
+
+    /// Whatever `key` gives. A request for which it gives `None` skips the rule.
+    pub fn key<K: Into<Vec<u8>>>(
+        key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        Self::from_source(Source::Closure(Arc::new(move |request| key(request).map(Into::into))))
+    }
+
+    /// Refunds the charge when the response has one of these statuses.
+    pub fn free_statuses(self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
+        Self { free_statuses: statuses.into_iter().collect(), ..self }
+    }
+
+    fn from_source(source: Source) -> Self {
+        Self { source, free_statuses: Vec::new() }
+    }
+
+    pub(super) fn key_of(
+        &self,
+        request: &Parts,
+        layer: &RateLimitLayer,
+    ) -> Result<Option<OwnedKey>, Rejection> {
+        Ok(match &self.source {
+            Source::Everybody => Some(OwnedKey::Shared),
+            Source::Address => Some(OwnedKey::Address(layer.client_address(request)?.into())),
+            Source::Closure(key) => key(request).map(OwnedKey::Bytes),
+            Source::Header(name) => {
+                let values =
+                    request.headers.get_all(name).iter().map(|value| header_key(name, value));
+                let mut values = values.filter(|value| !value.is_empty());
+                let first = values.next();
+                if values.any(|other| Some(other) != first) {
+                    return Err(Rejection::TwoValues(name.clone()));
+                }
+                first.map(|value| OwnedKey::Bytes(value.to_vec()))
+            }
+        })
+    }
+}
+
+/// Credentials are keyed without their scheme, whose case and spacing a client is free to vary.
+fn header_key<'a>(name: &HeaderName, value: &'a HeaderValue) -> &'a [u8] {
+    let value = value.as_bytes().trim_ascii();
+    let gap = value.iter().position(u8::is_ascii_whitespace).filter(|_| name == AUTHORIZATION);
+    value[gap.unwrap_or(0)..].trim_ascii_start()
+}
+
+impl OwnedKey {
+    pub fn charge<'a>(&'a self, rule: &'a Rule) -> Charge<'a> {
+        match self {
+            Self::Shared => rule.shared(),
+            Self::Address(key) => rule.key(*key),
+            Self::Bytes(bytes) => rule.key(bytes),
+        }
+    }
+}
+
+impl fmt::Debug for Per {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.source {
+            Source::Everybody => f.write_str("Per::everybody()"),
+            Source::Address => f.write_str("Per::address()"),
+            Source::Header(name) => write!(f, "Per::header({name})"),
+            Source::Closure(_) => f.write_str("Per::key(..)"),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The middleware, in real axum and tonic servers.
+
+use std::net::SocketAddr;
+
+use axum::Router;
+use axum::extract::Path;
+use axum::routing::any;
+use fixwin::http::TrustedProxies;
+use fixwin::tower::{Per, RateLimitLayer};
+use fixwin::{MemoryStore, RedisOptions, RedisStore, Rule};
+use fixwin_testkit::{Redis, request};
+use http::header::AUTHORIZATION;
+use http::{Method, Response, StatusCode};
+use tokio::net::TcpListener;
+use tonic::transport::server::{TcpConnectInfo, TcpIncoming};
+use tonic::transport::{Endpoint, Server};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
+
+fn rule(name: &str, limit: u64) -> Rule {
+    Rule::new(name, format!("{limit}/3660d").parse().unwrap())
+}
+
+fn in_memory() -> RateLimitLayer {
+    RateLimitLayer::new(MemoryStore::new())
+}
+
+fn app(layer: RateLimitLayer) -> Router {
+    Router::new()
+        .route("/{status}", any(async |Path(status)| StatusCode::from_u16(status).unwrap()))
+        .layer(layer)
+}
+
+async fn listen() -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    (listener, url)
+}
+
+/// A server that answers `/STATUS` with that status.
+async fn serve(layer: RateLimitLayer) -> String {
+    let (listener, url) = listen().await;
+    tokio::spawn(
+        axum::serve(listener, app(layer).into_make_service_with_connect_info::<SocketAddr>())
+            .into_future(),
+    );
+    url
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn token_rule_on_redis_has_costs_and_free_statuses() {
+    let redis = Redis::start("");
+    let options =
+        RedisOptions::new(&redis.url()).unwrap().timeout(std::time::Duration::from_secs(10));
+    let layer = RateLimitLayer::new(RedisStore::connect(options).await.unwrap())
+        .rule(rule("core", 6), Per::header(AUTHORIZATION).free_statuses([StatusCode::NOT_MODIFIED]))
+        .cost(|request| if request.method == Method::POST { 5 } else { 1 });
+    let url = serve(layer).await;
+    let call = |method, status, token| {
+        let reply = request(method, &format!("{url}/{status}"), &[("authorization", token)], "");
+        (reply.status, reply.header("x-ratelimit-used").to_owned())
+    };
+    assert_eq!(call("POST", 200, "Bearer a"), (200, "5".into()));
+    assert_eq!(call("GET", 304, "Bearer a"), (304, "5".into()));
+    assert_eq!(call("GET", 200, "bearer  a"), (200, "6".into()));
+    assert_eq!(call("GET", 200, "Bearer a"), (429, "6".into()));
+    assert_eq!(call("GET", 200, ""), (200, String::new()));
+    let twice = request(
+        "GET",
+        &format!("{url}/200"),
+        &[("authorization", "a"), ("authorization", "b")],
+        "",
+    );
+    assert_eq!(twice.status, 400);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn forwarded_address_counts_only_from_a_trusted_proxy() {
+    let layer = || in_memory().rule(rule("address", 1), Per::address());
+    let loopback = TrustedProxies::new(["127.0.0.0/8".parse().unwrap()]);
+    for (layer, statuses) in
+        [(layer(), [200, 429]), (layer().trusted_proxies(loopback), [200, 200])]
+    {
+        let url = format!("{}/200", serve(layer).await);
+        assert_eq!(
+            ["192.0.2.1", "192.0.2.2"].map(|ip| request(
+                "GET",
+                &url,
+                &[("x-forwarded-for", ip)],
+                ""
+            )
+            .status),
+            statuses
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn custom_refusal_keeps_the_headers() {
+    let by_query = Per::key(|request| request.uri.query().map(str::to_owned));
+    let refusal = |_: &fixwin::http::Answer<'_>| {
+        Response::builder().status(403).body("slow down".to_owned()).unwrap()
+    };
+    let url = serve(in_memory().rule(rule("query", 1), by_query).refusal(refusal)).await;
+    let [_, other, refused] =
+        ["a", "b", "a"].map(|key| request("GET", &format!("{url}/200?{key}"), &[], ""));
+    assert_eq!((other.status, refused.status, refused.body.as_str()), (200, 403, "slow down"));
+    assert!(
+        !refused.header("retry-after").is_empty()
+            && refused.header("access-control-expose-headers").contains("Retry-After")
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn missing_peer_address_is_loud() {
+    let (listener, url) = listen().await;
+    tokio::spawn(
+        axum::serve(listener, app(in_memory().rule(rule("address", 5), Per::address())))
+            .into_future(),
+    );
+    let reply = request("GET", &format!("{url}/200"), &[], "");
+    assert!(
+        reply.status == 500
+            && reply.json()["message"]
+                .as_str()
+                .unwrap()
+                .contains("into_make_service_with_connect_info")
+    );
+}
+
+#[tokio::test]
+async fn tonic_client_is_told_resource_exhausted() {
+    let (listener, url) = listen().await;
+    let layer = in_memory()
+        .rule(rule("address", 1), Per::address())
+        .peer_address(|known| known.get::<TcpConnectInfo>()?.remote_addr());
+    let (_reporter, health) = tonic_health::server::health_reporter();
+    tokio::spawn(
+        Server::builder()
+            .layer(layer)
+            .add_service(health)
+            .serve_with_incoming(TcpIncoming::from(listener)),
+    );
+    let mut client =
+        HealthClient::new(Endpoint::from_shared(url).unwrap().connect().await.unwrap());
+    let allowed = client.check(HealthCheckRequest::default()).await.unwrap();
+    assert_eq!(allowed.metadata().get("x-ratelimit-remaining").unwrap(), "0");
+    let refused = client.check(HealthCheckRequest::default()).await.unwrap_err();
+    assert!(
+        refused.code() == tonic::Code::ResourceExhausted
+            && refused.metadata().contains_key("retry-after")
+    );
+}

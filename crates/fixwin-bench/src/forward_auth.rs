@@ -1,6 +1,9 @@
 //! `fixwin serve` beside the limiters of nginx and HAProxy.
 
-use fixwin_testkit::{free_port, request};
+use std::fs;
+use std::process::Command;
+
+use fixwin_testkit::{free_port, grpc, request};
 
 use crate::load::{self, Form, PER_USER, ROUNDS, cpu_per_request, wrk};
 use crate::report::compare;
@@ -13,7 +16,35 @@ pub fn run() {
         format!("server {{ listen 127.0.0.1:{nginx_port}; location / {{ empty_gif; }} }}");
     let nginx = load::nginx(folder.path(), &server_block, nginx_port);
     let haproxy = load::haproxy(folder.path(), "http-request return status 200", haproxy_port);
-    let fixwin = load::fixwin(PER_USER, &[]);
+    let (grpc_port, rules, call) =
+        (free_port(), folder.path().join("rules.yaml"), folder.path().join("call"));
+    fs::write(&rules, "{ domain: d, descriptors: [{ key: user, rate_limit: { unit: year, requests_per_unit: 4000000000 } }] }").unwrap();
+    fs::write(&call, grpc::request("d", &[("user", b"user-00000000001")])).unwrap();
+    let fixwin = load::fixwin(
+        PER_USER,
+        &["--grpc-listen", &grpc_port.to_string(), "--envoy-config", rules.to_str().unwrap()],
+    );
+    let mut calls = 0;
+    let h2load = || {
+        let mut h2load = Command::new("h2load");
+        h2load.args([
+            "-t1",
+            "-c4",
+            "-m16",
+            "-n200000",
+            "-H",
+            "content-type: application/grpc",
+            "-H",
+            "te: trailers",
+            "-d",
+        ]);
+        let report = load::output_of(
+            h2load.arg(&call).arg(format!("http://127.0.0.1:{grpc_port}{}", grpc::METHOD)),
+        );
+        let answered = load::number_before(" succeeded", &report);
+        calls += answered;
+        answered
+    };
 
     let url = |port| format!("http://127.0.0.1:{port}/");
     let contenders = vec![
@@ -25,9 +56,17 @@ pub fn run() {
         cpu_per_request("fixwin POST /v1/check", &fixwin.process, || {
             wrk(&fixwin.url("/v1/check"), Form::Json)
         }),
+        cpu_per_request("fixwin gRPC (h2load, one key)", &fixwin.process, h2load),
     ];
-    compare("Decisions over HTTP/1.1, one core, 10k keys", "CPU µs", ROUNDS, contenders);
+    compare("Decisions over the network, one core, 10k keys", "CPU µs", ROUNDS, contenders);
 
+    // gRPC errors are HTTP 200s, so only the server's own count shows that the answers were real.
+    assert!(
+        fixwin
+            .get("/metrics")
+            .body
+            .contains(&format!("rule=\"d.user\",outcome=\"allowed\"}} {calls}\n"))
+    );
     let probe = request("GET", &fixwin.url("/v1/auth"), &[("x-user", "user-00000000001")], "");
     assert_eq!(probe.header("x-ratelimit-resource"), "user", "the requests met no rule");
 }

@@ -5,6 +5,7 @@
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::todo)]
 
 pub mod command;
+mod envoy_rules;
 mod lab;
 mod number;
 pub mod policy;

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod client;
+pub mod grpc;
 mod nginx;
 mod process;
 mod redis;

@@ -2,10 +2,10 @@ use std::sync::Arc;
 
 use crossbeam_utils::atomic::AtomicCell;
 
-#[cfg(feature = "redis")]
-use crate::RedisStore;
 use crate::memory::Action;
 use crate::{Charge, Decision, MemoryStore, Refund, StoreError, Timestamp};
+#[cfg(feature = "redis")]
+use crate::{RedisStore, charge::Role};
 
 /// What decides while Redis is down. Such decisions are [degraded](Decision::is_degraded).
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -139,11 +139,14 @@ impl Backend {
 
     #[cfg(feature = "redis")]
     fn in_outage(&self, charges: &[Charge<'_>], action: Action) -> Decision {
-        let mut enforced = charges.iter().filter(|charge| !charge.rule.is_shadow());
+        let mut enforced = charges.iter().filter(|charge| charge.role != Role::Shadow);
         let decision = match self.on_store_error.load() {
             OnStoreError::Local => self.in_memory(charges, action),
             // It takes no count to refuse what can never pass.
-            _ if enforced.clone().any(|charge| charge.cost > charge.limit) => {
+            _ if enforced
+                .clone()
+                .any(|charge| charge.role == Role::Required && charge.cost > charge.limit) =>
+            {
                 self.memory.peek(charges)
             }
             OnStoreError::Allow => Decision::uncounted(true, self.now()),

@@ -16,12 +16,22 @@ pub struct Charge<'a> {
     pub(crate) key: Option<Key<'a>>,
     pub(crate) cost: u64,
     pub(crate) limit: u64,
+    pub(crate) role: Role,
+}
+
+/// What it means for the request when a charge does not fit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Required,
+    Alternative,
+    Shadow,
 }
 
 impl<'a> Charge<'a> {
     #[inline]
     pub(crate) fn new(rule: &'a Rule, key: Option<Key<'a>>) -> Self {
-        Self { rule, key, cost: 1, limit: rule.limit().amount() }
+        let role = if rule.is_shadow() { Role::Shadow } else { Role::Required };
+        Self { rule, key, cost: 1, limit: rule.limit().amount(), role }
     }
 
     /// Sets the units to spend. A cost is at least 1, so 0 counts as 1.
@@ -34,6 +44,25 @@ impl<'a> Charge<'a> {
     /// stays the same.
     pub fn limit(self, amount: u64) -> Self {
         Self { limit: amount.min(Limit::MAX), ..self }
+    }
+
+    /// Makes this one of the request's alternatives, which refuse it only when none of them fits.
+    /// Each that fits is spent.
+    ///
+    /// ```
+    /// use fixwin::{Limit, MemoryStore, Rule};
+    ///
+    /// let (empty, spare) = (Rule::new("a", Limit::per_day(0)), Rule::new("b", Limit::per_day(9)));
+    /// let charges = [empty.shared().alternative(), spare.shared().alternative()];
+    /// assert!(MemoryStore::new().check(&charges).is_allowed());
+    /// ```
+    pub fn alternative(self) -> Self {
+        if self.role == Role::Shadow { self } else { Self { role: Role::Alternative, ..self } }
+    }
+
+    /// Treats this one charge as if its rule were a [shadow](Rule::shadow) rule.
+    pub fn shadow(self) -> Self {
+        Self { role: Role::Shadow, ..self }
     }
 
     /// The rule that is charged.

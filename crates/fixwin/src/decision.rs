@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use crate::charge::Role;
 use crate::usage::Reading;
 use crate::{Charge, PerCharge, Refund, Rule, Timestamp, Usage};
 
@@ -52,6 +53,13 @@ impl Decision {
             let needed = charge.cost.saturating_add(fitting_cost(charge, charges, &usages));
             usages.push(Usage::judge(charge, needed, reading));
         }
+        let is_alternative = |usage: &&mut Usage| usage.role == Role::Alternative;
+        // If no alternative fits, the request waits for the one that will fit first.
+        let best = usages
+            .iter_mut()
+            .filter(is_alternative)
+            .min_by_key(|usage| (usage.is_exceeded(), usage.wait_order()));
+        best.into_iter().for_each(|usage| usage.role = Role::Required);
         Self { allowed: !usages.iter().any(Usage::refuses), degraded: false, at, usages }
     }
 
@@ -88,7 +96,7 @@ impl Decision {
     /// The position of the charge to blame for a refusal: the one that is the last to fit again.
     pub fn refusing_charge(&self) -> Option<usize> {
         let refusing = self.usages.iter().enumerate().filter(|(_, usage)| usage.refuses());
-        let last = refusing.max_by_key(|(_, usage)| (usage.retry_at.is_none(), usage.retry_at));
+        let last = refusing.max_by_key(|(_, usage)| usage.wait_order());
         last.map(|(index, _)| index)
     }
 

@@ -1,3 +1,4 @@
+use crate::charge::Role;
 use crate::rule::RuleId;
 use crate::{Charge, Timestamp};
 
@@ -22,7 +23,7 @@ pub struct Usage {
     /// When an exceeded charge would fit, if it ever can.
     pub(crate) retry_at: Option<Timestamp>,
     exceeded: bool,
-    shadow: bool,
+    pub(crate) role: Role,
     overflow: bool,
 }
 
@@ -48,7 +49,7 @@ impl Usage {
             reset: reading.reset,
             retry_at: (exceeded && needed <= charge.limit).then_some(reading.reset),
             exceeded,
-            shadow: charge.rule.is_shadow(),
+            role: charge.role,
             overflow: reading.overflow,
         }
     }
@@ -66,7 +67,12 @@ impl Usage {
 
     #[inline]
     pub(crate) fn refuses(&self) -> bool {
-        self.exceeded && !self.shadow
+        self.exceeded && self.role == Role::Required
+    }
+
+    /// Sorts by how long an exceeded charge must wait, with never last.
+    pub(crate) fn wait_order(&self) -> impl Ord + use<> {
+        (self.retry_at.is_none(), self.retry_at)
     }
 
     /// The amount that the charge was judged by.
@@ -108,7 +114,7 @@ impl Usage {
 
     /// Whether the rule is a [shadow](crate::Rule::shadow) rule.
     pub fn is_shadow(&self) -> bool {
-        self.shadow
+        self.role == Role::Shadow
     }
 
     /// Whether the key shares an overflow counter, because the rule is at

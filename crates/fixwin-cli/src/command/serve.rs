@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use http::Uri;
+use rustls::ServerConfig;
 use tokio::runtime::Builder;
 
 use super::logging::LogArgs;
@@ -11,7 +12,7 @@ use super::policy_source::PolicySource;
 use super::store::StoreArgs;
 use super::tls;
 use crate::number;
-use crate::serve::{self, Settings, Upstream, parse_upstream};
+use crate::serve::{self, Settings, Switches, Upstream, parse_upstream};
 
 #[derive(clap::Args)]
 #[command(
@@ -38,6 +39,36 @@ pub struct Args {
     store: StoreArgs,
     #[command(flatten)]
     proxy: ProxyArgs,
+    #[command(flatten)]
+    envoy: EnvoyArgs,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Envoy")]
+struct EnvoyArgs {
+    /// Where Envoy's rate limit service listens, such as 127.0.0.1:8081
+    #[arg(long, value_name = "ADDR", env = "FIXWIN_GRPC_LISTEN", value_parser = parse_listen)]
+    grpc_listen: Option<SocketAddr>,
+    /// Serve gRPC over TLS, with this certificate chain (PEM)
+    #[arg(long, value_name = "FILE", env = "FIXWIN_GRPC_TLS_CERT", requires_all = ["grpc_listen", "grpc_tls_key"])]
+    grpc_tls_cert: Option<PathBuf>,
+    /// The certificate's private key (PEM)
+    #[arg(long, value_name = "FILE", env = "FIXWIN_GRPC_TLS_KEY", requires = "grpc_tls_cert")]
+    grpc_tls_key: Option<PathBuf>,
+    /// Admit only clients with a certificate from this CA (PEM)
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "FIXWIN_GRPC_TLS_CLIENT_CA",
+        requires = "grpc_tls_cert"
+    )]
+    grpc_tls_client_ca: Option<PathBuf>,
+    /// Answer Envoy from envoyproxy/ratelimit's rule files, a file or a folder, and not from the policy
+    #[arg(long, value_name = "PATH", env = "FIXWIN_ENVOY_CONFIG")]
+    envoy_config: Option<PathBuf>,
+    #[command(flatten)]
+    switches: Switches,
 }
 
 #[derive(clap::Args)]
@@ -66,6 +97,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         admin_token: args.admin_token,
         policy_file,
         proxy: args.proxy.settings()?,
+        grpc: args.envoy.grpc()?,
+        envoy_config: args.envoy.envoy_config,
+        envoy_switches: args.envoy.switches,
         drain_delay: args.drain_delay,
         drain_timeout: args.drain_timeout,
     };
@@ -86,6 +120,16 @@ impl ProxyArgs {
         let Some(url) = self.upstream else { return Ok(None) };
         let tls = tls::client(self.upstream_ca.as_deref(), "--upstream-ca")?;
         Ok(Some((self.proxy_listen, Upstream::new(url, self.upstream_timeout, tls))))
+    }
+}
+
+impl EnvoyArgs {
+    fn grpc(&self) -> anyhow::Result<Option<(SocketAddr, Option<ServerConfig>)>> {
+        let identity = self.grpc_tls_cert.as_deref().zip(self.grpc_tls_key.as_deref());
+        let tls = identity
+            .map(|(chain, key)| tls::grpc_server(chain, key, self.grpc_tls_client_ca.as_deref()))
+            .transpose()?;
+        Ok(self.grpc_listen.map(|address| (address, tls)))
     }
 }
 

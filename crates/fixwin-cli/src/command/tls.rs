@@ -2,11 +2,13 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
 
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use super::WrongCall;
 
@@ -16,6 +18,32 @@ pub fn client(ca: Option<&Path>, flag: &str) -> anyhow::Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+pub fn grpc_server(
+    chain: &Path,
+    key: &Path,
+    client_ca: Option<&Path>,
+) -> anyhow::Result<ServerConfig> {
+    let provider = Arc::new(default_provider());
+    let verifier = match client_ca {
+        Some(ca) => WebPkiClientVerifier::builder_with_provider(
+            roots(ca, "--grpc-tls-client-ca")?.into(),
+            provider.clone(),
+        )
+        .build()?,
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let builder =
+        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let private = PrivateKeyDer::from_pem_file(key)
+        .map_err(|error| unusable("--grpc-tls-key", key, error))?;
+    let config = builder
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(certificates(chain, "--grpc-tls-cert")?, private);
+    let mut config = config.map_err(|error| unusable("--grpc-tls-key", key, error))?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(config)
 }
 
 fn system_roots() -> RootCertStore {

@@ -1,24 +1,62 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use serde_json::json;
+use fixwin::Rule;
+use serde_json::{Value, json};
 
 use super::output;
-use crate::number::counted;
+use crate::envoy_rules::{EnvoyRules, read_files};
+use crate::number::{counted, grouped};
 use crate::policy::{Document, Policy};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The policy file (YAML)
-    file: PathBuf,
+    #[arg(required_unless_present = "envoy_config", conflicts_with = "envoy_config")]
+    file: Option<PathBuf>,
+    /// Check envoyproxy/ratelimit's rule files instead: a file or a folder
+    #[arg(long, value_name = "PATH")]
+    envoy_config: Option<PathBuf>,
+    /// Let several rule files have the same domain
+    #[arg(long, requires = "envoy_config")]
+    envoy_merge_domains: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let policy = Policy::parse(&Document::read(&args.file)?)?;
-    if args.json {
+    if let Some(path) = &args.envoy_config {
+        envoy_rules(&EnvoyRules::parse(&read_files(path)?, args.envoy_merge_domains)?, args.json)?;
+    }
+    args.file.iter().try_for_each(|path| policy(Policy::parse(&Document::read(path)?)?, args.json))
+}
+
+fn envoy_rules(files: &EnvoyRules, is_json: bool) -> anyhow::Result<()> {
+    if is_json {
+        let rules: Vec<_> = files.rules.iter().map(rule_json).collect();
+        return output::json(&json!({ "valid": true, "rules": rules, "warnings": files.warnings }));
+    }
+    let mut text = format!(
+        "The rule files are valid and have {}.\n\n",
+        counted(files.rules.len() as u64, "limit")
+    );
+    for rule in &files.rules {
+        let (limit, shadow) = (rule.limit(), if rule.is_shadow() { ", in shadow" } else { "" });
+        writeln!(
+            text,
+            "{}: {} per {}{shadow}",
+            rule.name(),
+            grouped(limit.amount()),
+            limit.window()
+        )?;
+    }
+    files.warnings.iter().for_each(|warning| output::warning(warning));
+    output::text(&text)
+}
+
+fn policy(policy: Policy, is_json: bool) -> anyhow::Result<()> {
+    if is_json {
         return output::json(&as_json(&policy));
     }
     let mut text =
@@ -34,17 +72,17 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn as_json(policy: &Policy) -> serde_json::Value {
+fn as_json(policy: &Policy) -> Value {
     let rules = policy.rules.iter().map(|rule| {
-        json!({
-            "name": rule.rule.name(),
-            "limit": rule.rule.limit().amount(),
-            "window": rule.rule.limit().window().to_string(),
-            "per": policy.key_names(rule),
-            "shadow": rule.rule.is_shadow(),
-            "description": policy.describe(rule).join("; "),
-        })
+        let mut fields = rule_json(&rule.rule);
+        fields["per"] = policy.key_names(rule).into();
+        fields["description"] = policy.describe(rule).join("; ").into();
+        fields
     });
-    let rules: Vec<_> = rules.collect();
-    json!({ "valid": true, "rules": rules, "exempt": policy.exemptions(), "warnings": policy.warnings() })
+    json!({ "valid": true, "rules": rules.collect::<Value>(), "exempt": policy.exemptions(), "warnings": policy.warnings() })
+}
+
+fn rule_json(rule: &Rule) -> Value {
+    let limit = rule.limit();
+    json!({ "name": rule.name(), "limit": limit.amount(), "window": limit.window().to_string(), "shadow": rule.is_shadow() })
 }

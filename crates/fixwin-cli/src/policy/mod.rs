@@ -6,6 +6,7 @@ mod condition;
 mod describe;
 mod file;
 mod glob;
+mod key;
 mod normalize;
 mod plan;
 mod request;
@@ -17,8 +18,9 @@ pub use self::attribute::Attribute;
 use self::condition::Condition;
 pub use self::file::Missing;
 pub use self::glob::Glob;
+pub use self::key::{KeyBuilder, KeyDigest, label};
 pub use self::normalize::path as normalize_path;
-pub use self::plan::{Ambiguous, KeyDigest, Plan, Target};
+pub use self::plan::{Ambiguous, Plan, Target};
 pub use self::request::{Pairs, Request, Source};
 pub use crate::yaml::{Document, InvalidFile};
 

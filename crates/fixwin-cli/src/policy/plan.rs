@@ -8,10 +8,9 @@ use fixwin::{Charge, Decision};
 use smallvec::SmallVec;
 
 use super::request::Value;
-use super::{Attribute, AttributeIndex, Missing, Policy, PolicyRule, Request};
-
-/// A digest of a key's values, so that no secret travels further than this module.
-pub type KeyDigest = [u8; 16];
+use super::{
+    Attribute, AttributeIndex, KeyBuilder, KeyDigest, Missing, Policy, PolicyRule, Request, label,
+};
 
 type KeyText = SmallVec<[u8; 64]>;
 
@@ -99,8 +98,7 @@ impl Policy {
         rule: &'p PolicyRule,
         request: &Request<'_>,
     ) -> Result<Target<'p>, Ambiguous> {
-        // These bytes are part of the format of Redis keys, which must never change.
-        let mut bytes = SmallVec::<[u8; 128]>::new();
+        let mut key = KeyBuilder::default();
         for &attribute in &rule.per {
             let mut texts = self.key_texts(attribute, request);
             let Some(text) = texts.next() else {
@@ -110,10 +108,9 @@ impl Policy {
             if !rule.rule.is_shadow() && texts.any(|other| other != text) {
                 return Err(Ambiguous(self.attributes[attribute].clone()));
             }
-            bytes.extend_from_slice(&(text.len() as u32).to_be_bytes());
-            bytes.extend_from_slice(&text);
+            key.push(&text);
         }
-        let key = (!bytes.is_empty()).then(|| digest(&bytes));
+        let key = (!rule.per.is_empty()).then(|| key.finish());
         Ok(Target { rule, key, lacks: None })
     }
 
@@ -136,21 +133,6 @@ impl Policy {
         };
         text
     }
-}
-
-/// Control characters are escaped, so that the text cannot steer a terminal.
-pub fn label(value: &[u8], may_show: bool) -> String {
-    const MAX_BYTES: usize = 120;
-    if !may_show {
-        return format!("#{:.8}", blake3::hash(value));
-    }
-    let text = String::from_utf8_lossy(&value[..value.len().min(MAX_BYTES)]);
-    format!("{}{}", text.escape_debug(), if value.len() > MAX_BYTES { "…" } else { "" })
-}
-
-fn digest(bytes: &[u8]) -> KeyDigest {
-    let hash = blake3::hash(bytes);
-    std::array::from_fn(|index| hash.as_bytes()[index])
 }
 
 impl PolicyRule {
@@ -178,6 +160,10 @@ impl PolicyRule {
 }
 
 impl<'p> Target<'p> {
+    pub fn is_same_counter(&self, other: &Self) -> bool {
+        (self.rule.index, self.key) == (other.rule.index, other.key)
+    }
+
     pub fn charge(&self) -> Charge<'p> {
         self.rule.charge(self.key)
     }

@@ -17,13 +17,16 @@ use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
+use tokio_rustls::TlsAcceptor;
 
 use super::node::Node;
 use super::watchdog::{Activity, Watchdog, Watched, ends_within_tick};
 
 const MAX_HEAD_BYTES: u32 = 128 << 10;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAMS: u32 = 1024;
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -54,6 +57,7 @@ pub struct Connection {
     pub peer: IpAddr,
     pub node: Arc<Node>,
     pub patience: Duration,
+    pub tls: Option<TlsAcceptor>,
 }
 
 impl Connection {
@@ -65,6 +69,24 @@ impl Connection {
     ) {
         let activity = Arc::new(Activity::default());
         let stream = Watched::new(stream, activity.clone(), Some(place));
+        let Some(tls) = self.tls.clone() else {
+            return self.converse(stream, activity, handler).await;
+        };
+        // Boxed, so that plain connections do not each carry the state of TLS.
+        Box::pin(async {
+            if let Ok(Ok(stream)) =
+                tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await
+            {
+                self.converse(stream, activity, handler).await;
+            }
+        })
+        .await;
+    }
+
+    async fn converse<S>(self, stream: S, activity: Arc<Activity>, handler: impl Handler)
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
         let mut watchdog = Watchdog::new(activity.clone(), self.patience);
         let is_draining = || self.node.is_draining.load(Relaxed);
         let is_http2 = AtomicBool::new(false);
@@ -101,7 +123,7 @@ impl Connection {
 
         let mut has_expired = false;
         while !ends_within_tick(connection.as_mut()).await && !has_expired {
-            has_expired = watchdog.has_expired();
+            has_expired = watchdog.has_expired(is_http2.load(Relaxed));
             // HTTP/2 tells its client which requests to send again. HTTP/1.1 cannot, so a connection
             // that is in use is closed by its next response instead.
             if has_expired || (is_draining() && (is_http2.load(Relaxed) || watchdog.is_quiet())) {

@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{Semaphore, oneshot};
+use tokio_rustls::TlsAcceptor;
 
 use super::connection::{Connection, Handler};
 use super::node::Node;
@@ -20,6 +22,7 @@ pub struct Listener {
     address: SocketAddr,
     /// How long a request may be in flight with no byte moving.
     patience: Duration,
+    tls: Option<TlsAcceptor>,
 }
 
 impl Listener {
@@ -32,6 +35,7 @@ impl Listener {
                 address: socket.local_addr()?,
                 socket: socket.listen(BACKLOG)?,
                 patience: Duration::from_secs(120),
+                tls: None,
             })
         };
         bind().map_err(|error: io::Error| {
@@ -43,13 +47,17 @@ impl Listener {
         Self { patience: self.patience.max(at_least), ..self }
     }
 
+    pub fn with_tls(self, config: Option<ServerConfig>) -> Self {
+        Self { tls: config.map(|config| Arc::new(config).into()), ..self }
+    }
+
     /// Where a client on this machine reaches the listener.
     pub fn url(&self) -> String {
         let mut address = self.address;
         if address.ip().is_unspecified() {
             address.set_ip(IpAddr::V4(Ipv4Addr::LOCALHOST));
         }
-        format!("http://{address}")
+        format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" })
     }
 
     /// Accepts until `stop` ends, and then waits for the connections to close.
@@ -75,6 +83,7 @@ impl Listener {
                         peer: peer.ip().to_canonical(),
                         node: node.clone(),
                         patience: self.patience,
+                        tls: self.tls.clone(),
                     };
                     tokio::spawn(connection.serve(stream, place, handler.clone()));
                 }

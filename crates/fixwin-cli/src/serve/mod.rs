@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod connection;
 mod dashboard;
+mod envoy;
 mod forward_auth;
 mod http_source;
 mod listener;
@@ -29,8 +30,11 @@ use std::time::Duration;
 
 use fixwin::Backend;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustls::ServerConfig;
 
 use self::access::AdminGate;
+pub use self::envoy::Switches;
+use self::envoy::{Envoy, Grpc};
 use self::listener::Listener;
 use self::node::Node;
 use self::proxy::Proxy;
@@ -44,6 +48,9 @@ pub struct Settings {
     /// The policy's file, and what it held at the start.
     pub policy_file: Option<(PathBuf, Document)>,
     pub proxy: Option<(SocketAddr, Upstream)>,
+    pub grpc: Option<(SocketAddr, Option<ServerConfig>)>,
+    pub envoy_config: Option<PathBuf>,
+    pub envoy_switches: Switches,
     pub drain_delay: Duration,
     pub drain_timeout: Duration,
 }
@@ -53,14 +60,14 @@ pub async fn run(policy: Policy, store: Backend, settings: Settings) -> anyhow::
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
-    let node = Arc::new(Node::new(
-        policy,
-        store,
-        AdminGate::new(settings.admin_token.as_deref(), settings.listen),
-    ));
+    let admin = AdminGate::new(settings.admin_token.as_deref(), settings.listen);
+    let node = Arc::new(Node::new(policy, store, admin, Envoy::new(settings.envoy_switches)));
     let mut shutdown =
         Shutdown::listen(node.clone(), settings.drain_delay, settings.drain_timeout)?;
     reload::watch_policy(&node, settings.policy_file)?;
+    if let Some(path) = settings.envoy_config {
+        envoy::watch_files(&node, path)?;
+    }
     tokio::spawn(observe::sample_forever(node.clone()));
 
     let api = Listener::bind(settings.listen, "--listen")?;
@@ -69,6 +76,12 @@ pub async fn run(policy: Policy, store: Backend, settings: Settings) -> anyhow::
         tracing::info!("proxying {} to {upstream}", listener.url());
         let proxy = Arc::new(Proxy { node: node.clone(), upstream });
         shutdown.serve(listener, move |request, peer| proxy.clone().answer(request, peer));
+    }
+    if let Some((address, tls)) = settings.grpc {
+        let listener = Listener::bind(address, "--grpc-listen")?.with_tls(tls);
+        tracing::info!("answering Envoy on {}", listener.url());
+        let grpc = Arc::new(Grpc::new(node.clone()));
+        shutdown.serve(listener, move |request, _peer| grpc.clone().answer(request));
     }
     announce(&node.rules().policy, &api.url());
     shutdown.serve(api, move |request, peer| routes::answer(node.clone(), request, peer));

@@ -6,15 +6,17 @@ use arc_swap::ArcSwap;
 use fixwin::{Backend, Charge, Decision, Rule};
 
 use super::access::AdminGate;
+use super::envoy::Envoy;
 use super::observe::{Metrics, RuleStats};
 use super::verdict::Verdict;
-use crate::policy::{Ambiguous, Plan, Policy, Request};
+use crate::policy::{Ambiguous, Policy, Request};
 
 /// What all the front ends of one process share.
 pub struct Node {
     rules: ArcSwap<Rules>,
     pub store: Backend,
     pub admin: AdminGate,
+    pub envoy: Envoy,
     pub metrics: Metrics,
     pub is_draining: AtomicBool,
 }
@@ -31,30 +33,20 @@ impl Rules {
             RuleStats::carry_over(earlier, policy.rules.iter().map(|rule| rule.rule.name()));
         Self { policy, stats }
     }
-
-    /// Counts what became of `plan`, whose charges stand at the positions `usages` of the decision.
-    pub fn record(
-        &self,
-        request: &Request<'_>,
-        plan: &Plan<'_>,
-        decision: &Decision,
-        usages: impl Iterator<Item = usize>,
-    ) {
-        plan.skipped.iter().for_each(|rule| self.stats[rule.index].skipped.add());
-        for (target, usage) in
-            plan.targets.iter().zip(usages.map_while(|index| decision.usages().get(index)))
-        {
-            let label = || self.policy.key_label(target.rule, request);
-            self.stats[target.rule.index].record(decision, usage, target.key, label);
-        }
-    }
 }
 
 impl Node {
-    pub fn new(policy: Policy, store: Backend, admin: AdminGate) -> Self {
+    pub fn new(policy: Policy, store: Backend, admin: AdminGate, envoy: Envoy) -> Self {
         store.set_on_store_error(policy.on_store_error);
         let rules = ArcSwap::from_pointee(Rules::new(policy, &[]));
-        Self { rules, store, admin, metrics: Metrics::new(), is_draining: AtomicBool::new(false) }
+        Self {
+            rules,
+            store,
+            admin,
+            envoy,
+            metrics: Metrics::new(),
+            is_draining: AtomicBool::new(false),
+        }
     }
 
     /// The policy in force. A request keeps the one that it started with.
@@ -70,6 +62,9 @@ impl Node {
             .iter()
             .zip(&rules.stats)
             .for_each(|(rule, stats)| visit(&rule.rule, stats));
+        if let Some(files) = self.envoy.files.load_full() {
+            files.rules.rules.iter().zip(&files.stats).for_each(|(rule, stats)| visit(rule, stats));
+        }
     }
 
     /// Counts live in the store, so they survive this.
@@ -86,7 +81,11 @@ impl Node {
     ) -> Result<Verdict<'p>, Ambiguous> {
         let plan = rules.policy.plan(request, cost)?;
         let decision = self.spend(&plan.charges).await;
-        rules.record(request, &plan, &decision, 0..);
+        plan.skipped.iter().for_each(|rule| rules.stats[rule.index].skipped.add());
+        for (target, usage) in plan.targets.iter().zip(decision.usages()) {
+            let label = || rules.policy.key_label(target.rule, request);
+            rules.stats[target.rule.index].record(&decision, usage, target.key, label);
+        }
         Ok(Verdict { policy: &rules.policy, plan, decision })
     }
 

@@ -3,7 +3,7 @@
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 
-use super::{api, forward_auth, routes};
+use super::{api, envoy, forward_auth, routes};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -19,6 +19,8 @@ use super::{api, forward_auth, routes};
         routes::health,
         routes::readiness,
         routes::metrics,
+        envoy::json::should_limit,
+        routes::upstream_health,
     )
 )]
 struct Api;

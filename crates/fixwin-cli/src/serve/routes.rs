@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::node::Node;
 use super::reply::{self, Problem, Reply};
-use super::{access, api, dashboard, forward_auth, observe, openapi, pages, playground};
+use super::{access, api, dashboard, envoy, forward_auth, observe, openapi, pages, playground};
 
 pub async fn answer(node: Arc<Node>, mut request: Request<Incoming>, peer: IpAddr) -> Reply {
     let outcome = match request.uri().path() {
@@ -41,6 +41,8 @@ async fn other_routes(node: &Node, request: Request<Incoming>) -> Result<Reply, 
             got(&request).and_then(|()| node.admin.admit(&request))?;
             Ok(dashboard::data(node).await)
         }
+        "/json" => envoy::json::should_limit(node, &posted(request).await?).await,
+        "/healthcheck" => got(&request).map(|()| upstream_health(node)),
         "/healthz" => got(&request).map(|()| health()),
         "/readyz" => got(&request).map(|()| readiness(node)),
         "/metrics" => got(&request).map(|()| metrics(node)),
@@ -69,6 +71,15 @@ fn readiness(node: &Node) -> Reply {
         return reply::json(StatusCode::SERVICE_UNAVAILABLE, &json!({ "status": "draining" }));
     }
     health()
+}
+
+/// Readiness, as envoyproxy/ratelimit words it.
+#[utoipa::path(get, path = "/healthcheck", responses((status = 200, description = "OK"), (status = 500, description = "Draining")))]
+fn upstream_health(node: &Node) -> Reply {
+    if node.is_draining.load(Relaxed) {
+        return reply::empty(StatusCode::INTERNAL_SERVER_ERROR);
+    }
+    reply::content(StatusCode::OK, "text/plain", "OK")
 }
 
 /// This node's figures, for Prometheus.

@@ -63,8 +63,8 @@ impl Watchdog {
         self.quiet > 0
     }
 
-    /// Call once a tick.
-    pub fn has_expired(&mut self) -> bool {
+    /// Call once a tick. Between the requests of HTTP/2, bytes may be pings and not a slow head.
+    pub fn has_expired(&mut self, is_http2: bool) -> bool {
         let busy = self.activity.in_flight.load(Relaxed) > 0;
         let [finished, received, sent] =
             [&self.activity.finished_request, &self.activity.received, &self.activity.sent]
@@ -75,7 +75,7 @@ impl Watchdog {
         } else if finished {
             self.allowance = IDLE_TICKS;
         }
-        if !busy && received {
+        if !busy && received && !is_http2 {
             self.allowance = self.allowance.min(self.quiet + HEAD_TICKS);
         }
         self.quiet >= self.allowance
@@ -155,7 +155,7 @@ mod tests {
         let _request = in_flight.then(|| activity.begin_request());
         (0..1000).find(|_| {
             each_tick(&activity);
-            watchdog.has_expired()
+            watchdog.has_expired(false)
         })
     }
 

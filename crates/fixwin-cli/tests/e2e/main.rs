@@ -2,6 +2,8 @@
 
 mod api;
 mod command_line;
+mod envoy_grpc;
+mod envoy_rules;
 mod forward_auth;
 mod hostile_clients;
 mod lab;

@@ -1,4 +1,5 @@
 use super::counters::{Counters, shard_of};
+use crate::charge::Role;
 use crate::{Charge, Decision, PerCharge, Timestamp};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,6 +17,7 @@ pub(crate) fn transact(
     action: Action,
 ) -> Decision {
     if let ([charge], [counters], Action::Spend) = (charges, counters, action)
+        && charge.role != Role::Alternative
         && let Some(usage) = counters.check_known_key(charge, now)
     {
         return Decision::of_one(usage, now);

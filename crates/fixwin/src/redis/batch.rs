@@ -8,6 +8,7 @@ use super::RedisOptions;
 use super::clock::RedisClock;
 use super::connection::Connection;
 use super::job::{Entry, Failure, Job, Outcome, Reply};
+use crate::charge::Role;
 
 /// How far a job's time may be from Redis's. Counters outlive their windows by at least this, so a
 /// job that is let in late still finds its counter.
@@ -66,8 +67,16 @@ fn command(verb: &str, script: &str, jobs: &[&Job], options: &RedisOptions) -> C
         let marker_secs = if operation.marker().is_some() { marker_secs } else { 0 };
         command.arg(run.len()).arg(operation.name()).arg(marker_secs).arg(entries.len());
         for Entry { terms, .. } in entries {
-            command.arg(terms.limit).arg(terms.cost).arg(terms.ttl_secs).arg(terms.can_refuse);
+            command.arg(terms.limit).arg(terms.cost).arg(terms.ttl_secs).arg(role_name(terms.role));
         }
     }
     command
+}
+
+fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Required => "required",
+        Role::Alternative => "alternative",
+        Role::Shadow => "shadow",
+    }
 }

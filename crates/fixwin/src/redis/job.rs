@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::counter_key::{CounterKey, Tag};
+use crate::charge::Role;
 use crate::{StoreError, Timestamp};
 
 pub(super) type PerEntry<T> = SmallVec<[T; 2]>;
@@ -40,7 +41,7 @@ pub(super) struct Terms {
     pub limit: u64,
     pub cost: u64,
     pub ttl_secs: u64,
-    pub can_refuse: bool,
+    pub role: Role,
 }
 
 /// What the script found for one entry, and did.

@@ -21,20 +21,21 @@ local function take_back(key, term, count_before)
 end
 
 local function spend(terms)
-  local allowed = true
+  local allowed, has_fitting_alternative = true, false
   for i = 1, #terms do
     local key, term = KEYS[keys_done + i], terms[i]
     local count = call('INCRBY', key, term.cost_text) - term.cost
     if count + term.cost <= term.limit then
       if count == 0 then call('EXPIRE', key, term.ttl) end
       reply[replied + i] = 2 * count + 1
+      has_fitting_alternative = has_fitting_alternative or term.role == 'alternative'
     else
       take_back(key, term, count)
       reply[replied + i] = 2 * count
-      allowed = allowed and not term.can_refuse
+      allowed = allowed and term.role ~= 'required'
     end
   end
-  if allowed then return end
+  if allowed and (has_fitting_alternative or not terms.has_alternatives) then return end
   for i = #terms, 1, -1 do
     if reply[replied + i] % 2 == 1 then
       reply[replied + i] = reply[replied + i] - 1
@@ -73,8 +74,9 @@ while ARGV[at] do
   local jobs, operation, terms = tonumber(ARGV[at]), operations[ARGV[at + 1]], { marker_ttl = ARGV[at + 2] }
   local entries, has_marker = tonumber(ARGV[at + 3]), terms.marker_ttl ~= '0'
   for i = 1, entries do
-    local limit, cost, ttl, can_refuse = unpack(ARGV, at + 4 * i, at + 4 * i + 3)
-    terms[i] = { limit = tonumber(limit), cost = tonumber(cost), cost_text = cost, ttl = ttl, can_refuse = can_refuse == '1' }
+    local limit, cost, ttl, role = unpack(ARGV, at + 4 * i, at + 4 * i + 3)
+    terms[i] = { limit = tonumber(limit), cost = tonumber(cost), cost_text = cost, ttl = ttl, role = role }
+    terms.has_alternatives = terms.has_alternatives or role == 'alternative'
   end
   at = at + 4 + 4 * entries
 

@@ -229,7 +229,7 @@ fn place(charge: &Charge<'_>, at: Timestamp, now: Timestamp) -> (Entry, Timestam
         // Any more would be refused alike, and could overflow in Redis.
         cost: charge.cost.min(Limit::MAX + 1),
         ttl_secs: lifetime.as_secs() + 1 + 2 * TOLERANCE_SECS,
-        can_refuse: !charge.rule.is_shadow(),
+        role: charge.role,
     };
     (
         Entry { key: CounterKey::new(Tag::of(charge), charge.rule.id(), period.start), terms },

@@ -25,6 +25,7 @@ crate::on_every_store!(
     largest_limit_and_longest_window_are_exact,
     clock_stepping_back_reopens_nothing,
     corrected_clock_blocks_for_at_most_one_window,
+    alternatives_refuse_only_together,
     no_charges_is_allowed,
     parallel_requests_get_exactly_the_limit,
 );
@@ -197,6 +198,15 @@ fn corrected_clock_blocks_for_at_most_one_window(store: &Store) {
         [59_999, 60_000, 61_000, 120_000].map(|now| store.passes(3, &charges, now)),
         [0, 2, 0, 2]
     );
+}
+
+fn alternatives_refuse_only_together(store: &Store) {
+    let (small, large, user) = (rule("small", "1/1m"), rule("large", "3/1h"), rule("user", "9/1h"));
+    let charges = [large.key("b").alternative(), small.key("a").alternative(), user.key("ann")];
+    assert_eq!(store.passes(5, &charges, 0), 3);
+    assert_eq!(charges.map(|charge| store.used(charge, 0)), [3, 1, 3]);
+    assert_eq!(store.check(&charges, 0).retry_after(), Some(Duration::from_secs(60)));
+    assert_eq!(store.passes(2, &charges[1..2], 60_000), 1);
 }
 
 fn no_charges_is_allowed(store: &Store) {

@@ -79,7 +79,7 @@ impl Proxy {
                 {
                     tunnel::open(client, &mut response, 10 * self.upstream.timeout);
                 }
-                response.map(Either::Left)
+                response
             }
             Err(problem) => {
                 self.node.metrics.upstream_errors.inc();

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderMap, HeaderValue, Response};
-use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
@@ -23,7 +22,7 @@ pub fn announce(headers: &mut HeaderMap) {
 }
 
 /// Joins the two sides once `response` has gone out, until one hangs up or both fall silent.
-pub fn open(client: OnUpgrade, response: &mut Response<Incoming>, patience: Duration) {
+pub fn open<B>(client: OnUpgrade, response: &mut Response<B>, patience: Duration) {
     announce(response.headers_mut());
     let upstream = hyper::upgrade::on(response);
     tokio::spawn(async move {
@@ -34,6 +33,6 @@ pub fn open(client: OnUpgrade, response: &mut Response<Incoming>, patience: Dura
         let (mut client, mut upstream) =
             (TokioIo::new(client), Watched::new(TokioIo::new(upstream), activity, None));
         let mut copying = pin!(tokio::io::copy_bidirectional(&mut client, &mut upstream));
-        while !ends_within_tick(copying.as_mut()).await && !watchdog.has_expired() {}
+        while !ends_within_tick(copying.as_mut()).await && !watchdog.has_expired(false) {}
     });
 }

@@ -17,17 +17,22 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::ClientConfig;
 
+use super::Relayed;
 use crate::serve::reply::Problem;
 
+const SMALL_BODY_BYTES: u64 = 16 << 10;
+const BUFFER_BYTES: usize = 128 << 10;
 const MAX_IDLE_CONNECTIONS: usize = 1024;
 /// Below the 5 s after which Node.js and Apache hang up, so that no request meets a closing socket.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+
+type Upload = Either<Incoming, BoxBody<Bytes, hyper::Error>>;
 
 /// The server behind the proxy, and a pool of HTTP/1.1 connections to it.
 pub struct Upstream {
     url: Uri,
     pub timeout: Duration,
-    client: Client<HttpsConnector<HttpConnector>, Either<Incoming, BoxBody<Bytes, hyper::Error>>>,
+    client: Client<HttpsConnector<HttpConnector>, Upload>,
     is_failing: AtomicBool,
 }
 
@@ -60,15 +65,12 @@ impl Upstream {
         Self {
             url,
             timeout,
-            client: builder.http1_writev(false).build(connector),
+            client: builder.http1_writev(false).http1_max_buf_size(BUFFER_BYTES).build(connector),
             is_failing: AtomicBool::new(false),
         }
     }
 
-    pub async fn send(
-        &self,
-        mut request: Request<Incoming>,
-    ) -> Result<Response<Incoming>, Problem> {
+    pub async fn send(&self, mut request: Request<Incoming>) -> Result<Relayed, Problem> {
         let mut target = self.url.clone().into_parts();
         target.path_and_query =
             request.uri().path_and_query().cloned().or(Some(PathAndQuery::from_static("/")));
@@ -88,17 +90,16 @@ impl Upstream {
             }
             None => Either::Left(body),
         });
-        let mut response = pin!(self.client.request(request));
+        let mut response = pin!(self.exchange(request));
         loop {
             match tokio::time::timeout(self.timeout, response.as_mut()).await {
-                Ok(Ok(mut response)) => {
+                Ok(Ok(response)) => {
                     if self.is_failing.load(Relaxed) && self.is_failing.swap(false, Relaxed) {
                         tracing::info!("the upstream {self} answers again");
                     }
-                    *response.version_mut() = Version::HTTP_11;
                     return Ok(response);
                 }
-                Ok(Err(error)) => return Err(self.failure(StatusCode::BAD_GATEWAY, &error.into())),
+                Ok(Err(error)) => return Err(self.failure(StatusCode::BAD_GATEWAY, &error)),
                 Err(_)
                     if uploaded.as_ref().is_some_and(|uploaded| uploaded.swap(false, Relaxed)) => {}
                 Err(elapsed) => {
@@ -106,6 +107,20 @@ impl Upstream {
                 }
             }
         }
+    }
+
+    async fn exchange(&self, request: Request<Upload>) -> anyhow::Result<Relayed> {
+        let (mut head, body) = self.client.request(request).await?.into_parts();
+        head.version = Version::HTTP_11;
+        // Awaited here, a small body goes to the client in the same write as the head.
+        let is_small =
+            body.size_hint().exact().is_some_and(|bytes| (1..=SMALL_BODY_BYTES).contains(&bytes));
+        let body = if is_small {
+            Either::Right(body.collect().await?.to_bytes().into())
+        } else {
+            Either::Left(body)
+        };
+        Ok(Response::from_parts(head, body))
     }
 
     /// The cause goes to the log, once for each spell of failures, and never to the client.

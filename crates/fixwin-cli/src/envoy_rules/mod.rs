@@ -1,0 +1,54 @@
+//! The rule files of envoyproxy/ratelimit: from text to a tree, and from a descriptor to its limit.
+
+mod compile;
+mod file;
+mod matching;
+mod unit;
+
+use std::collections::HashMap;
+
+use fixwin::Rule;
+
+pub use self::file::read_files;
+pub use self::matching::{Entries, Match, counter_key};
+pub use self::unit::Unit;
+use crate::policy::Glob;
+
+#[derive(Debug, Default)]
+pub struct EnvoyRules {
+    /// One for each descriptor that has a limit.
+    pub rules: Vec<Rule>,
+    pub warnings: Vec<String>,
+    domains: HashMap<String, Level>,
+}
+
+/// Sibling descriptors, by key.
+type Level = HashMap<Vec<u8>, Choices>;
+
+/// The descriptors of one key, in the order in which they are tried.
+#[derive(Debug, Default)]
+struct Choices {
+    exact: HashMap<Vec<u8>, Descriptor>,
+    wildcards: Vec<(Glob, Descriptor)>,
+    any: Option<Descriptor>,
+}
+
+#[derive(Debug)]
+struct Descriptor {
+    /// With `share_threshold`: the pattern, which stands in the key for every value that it matches.
+    shared_as: Option<String>,
+    shows_value: bool,
+    shows_all_values: bool,
+    limit: Option<RateLimit>,
+    children: Level,
+}
+
+#[derive(Debug)]
+pub struct RateLimit {
+    /// A position in [`EnvoyRules::rules`], or `None` if it is unlimited.
+    pub rule: Option<usize>,
+    pub name: String,
+    pub replaces: Vec<String>,
+    pub is_quota: bool,
+    pub metadata: serde_json::Map<String, serde_json::Value>,
+}

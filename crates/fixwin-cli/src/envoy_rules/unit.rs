@@ -1,0 +1,41 @@
+use std::time::Duration;
+
+use fixwin::{Limit, Window};
+
+const DAY: u64 = 86_400;
+
+/// A window as Envoy's protocol names it. As upstream has it, a month is 30 days and a year 365.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Unit {
+    pub name: &'static str,
+    pub number: i32,
+    secs: u64,
+}
+
+impl Unit {
+    pub const ALL: [Self; 7] = [
+        Self { name: "SECOND", number: 1, secs: 1 },
+        Self { name: "MINUTE", number: 2, secs: 60 },
+        Self { name: "HOUR", number: 3, secs: 3600 },
+        Self { name: "DAY", number: 4, secs: DAY },
+        Self { name: "MONTH", number: 5, secs: 30 * DAY },
+        Self { name: "YEAR", number: 6, secs: 365 * DAY },
+        Self { name: "WEEK", number: 7, secs: 7 * DAY },
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|unit| unit.name.eq_ignore_ascii_case(name))
+    }
+
+    pub fn numbered(number: i32) -> Option<Self> {
+        Self::ALL.into_iter().find(|unit| unit.number == number)
+    }
+
+    pub fn of(window: &Window) -> Option<Self> {
+        Self::ALL.into_iter().find(|unit| Duration::from_secs(unit.secs) == window.length())
+    }
+
+    pub fn limit(self, amount: u32) -> Option<Limit> {
+        Limit::new(amount.into(), Window::new(Duration::from_secs(self.secs)).ok()?).ok()
+    }
+}

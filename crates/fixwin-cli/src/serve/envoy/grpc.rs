@@ -1,0 +1,79 @@
+//! The gRPC listener's services.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hyper::body::Incoming;
+use tonic::body::Body;
+use tonic::codegen::Service;
+use tonic::server::UnaryService;
+use tonic::{Request, Response, Status};
+use tonic_health::ServingStatus;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+use tonic_prost::ProstCodec;
+
+use super::proto::{RateLimitRequest, RateLimitResponse};
+use super::should_rate_limit;
+use crate::serve::node::Node;
+
+const METHOD: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+/// The whole server, our service, and upstream's name for it.
+const HEALTH_NAMES: [&str; 3] = ["", "envoy.service.ratelimit.v3.RateLimitService", "ratelimit"];
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+pub struct Grpc {
+    node: Arc<Node>,
+    health: HealthReporter,
+}
+
+impl Grpc {
+    pub fn new(node: Arc<Node>) -> Self {
+        Self { node, health: HealthReporter::new() }
+    }
+
+    pub async fn answer(self: Arc<Self>, request: http::Request<Incoming>) -> http::Response<Body> {
+        if request.uri().path() != METHOD {
+            return Box::pin(self.health(request)).await;
+        }
+        let mut server = tonic::server::Grpc::new(ProstCodec::default())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        server.unary(ShouldRateLimit(&self.node), request).await
+    }
+
+    /// It answers any method that it does not know with UNIMPLEMENTED.
+    async fn health(&self, request: http::Request<Incoming>) -> http::Response<Body> {
+        let status = if self.node.is_draining.load(Relaxed) {
+            ServingStatus::NotServing
+        } else {
+            ServingStatus::Serving
+        };
+        for name in HEALTH_NAMES {
+            self.health.set_service_status(name, status).await;
+        }
+        let Ok(response) =
+            HealthServer::new(HealthService::from_health_reporter(self.health.clone()))
+                .call(request)
+                .await;
+        response
+    }
+}
+
+struct ShouldRateLimit<'a>(&'a Node);
+
+impl<'a> UnaryService<RateLimitRequest> for ShouldRateLimit<'a> {
+    type Response = RateLimitResponse;
+    type Future =
+        Pin<Box<dyn Future<Output = Result<Response<RateLimitResponse>, Status>> + Send + 'a>>;
+
+    fn call(&mut self, request: Request<RateLimitRequest>) -> Self::Future {
+        let (node, request) = (self.0, request.into_inner());
+        Box::pin(async move {
+            should_rate_limit(node, &request)
+                .await
+                .map(Response::new)
+                .map_err(Status::invalid_argument)
+        })
+    }
+}

@@ -1,0 +1,174 @@
+//! The gRPC service, called by a real Envoy and by curl.
+
+use std::fs;
+use std::process::Command;
+
+use fixwin_testkit::grpc::{METHOD, field, frame, request};
+use fixwin_testkit::{
+    Certificates, Process, Reply, Server, curl, free_port, nginx, start_of_window,
+};
+use serde_json::json;
+
+use crate::{FIVE_PER_USER, example, repository, serve};
+
+struct BehindEnvoy {
+    _running: (Process, Process, Server),
+    url: String,
+}
+
+impl BehindEnvoy {
+    fn start(config: &str, policy: &str, flags: &[&str]) -> Self {
+        let [port, grpc_port, app_port] = [0; 3].map(|_| free_port());
+        let server = serve(policy, &[&["--grpc-listen", &grpc_port.to_string()], flags].concat());
+        let folder = server.folder.path();
+        let app = format!(
+            "server {{ listen 127.0.0.1:{app_port}; large_client_header_buffers 2 64k; return 200 hello; }}"
+        );
+        let app = nginx(folder, &app, app_port);
+        let moves = [("value: 8000", port), ("value: 8081", grpc_port), ("value: 3000", app_port)];
+        let config = moves.iter().fold(config.replace("0.5s", "10s"), |text, (from, to)| {
+            text.replace(from, &format!("value: {to}"))
+        });
+        fs::write(folder.join("envoy.yaml"), config).unwrap();
+        let mut envoy = Command::new(repository().join(".venv/bin/envoy"));
+        envoy.current_dir(folder).args([
+            "-c",
+            "envoy.yaml",
+            "--concurrency",
+            "1",
+            "--disable-hot-restart",
+            "-l",
+            "warn",
+        ]);
+        Self {
+            _running: (Process::listening(&mut envoy, port), app, server),
+            url: format!("http://127.0.0.1:{port}/"),
+        }
+    }
+
+    fn get(&self, user: &str) -> Reply {
+        curl(&[&self.url, "-H", &format!("x-user: {user}")])
+    }
+}
+
+#[test]
+fn envoy_obeys_a_rule_file() {
+    let rules = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&rules, example("envoy/rules.yaml").replace("day", "year")).unwrap();
+    let envoy = BehindEnvoy::start(
+        &example("envoy/envoy.yaml"),
+        "",
+        &["--envoy-config", rules.path().to_str().unwrap()],
+    );
+    for user in ["ann", &"x".repeat(59 << 10)] {
+        let replies = [0; 4].map(|_| envoy.get(user));
+        let outcomes =
+            replies.each_ref().map(|reply| (reply.status, reply.header("x-ratelimit-remaining")));
+        assert_eq!(outcomes, [(200, "2"), (200, "1"), (200, "0"), (429, "0")]);
+        assert!(
+            replies[3].header("x-ratelimit-limit").contains("3;w=31536000;name=\"per-user\""),
+            "{:?}",
+            replies[3]
+        );
+    }
+    // The two refusals cost the address nothing.
+    assert_eq!(envoy.get("staff-1").header("x-ratelimit-remaining"), "993");
+}
+
+#[test]
+fn envoy_obeys_a_policy_and_relays_its_answer() {
+    let config = example("envoy/envoy.yaml").replace("enable_x_ratelimit_headers", "#");
+    let envoy = BehindEnvoy::start(
+        &config,
+        "rules: [{ name: address, limit: 2, window: 3s, per: ip, when: { domain: edge } }]",
+        &[],
+    );
+    envoy.get("warm-up");
+    start_of_window(3);
+    let [first, _, refusal] = [0; 3].map(|_| envoy.get("ann"));
+    assert_eq!(
+        (first.body.as_str(), first.header("x-ratelimit-resource"), refusal.status),
+        ("hello", "address", 429)
+    );
+    assert!(refusal.json()["message"].as_str().unwrap().starts_with("API rate limit exceeded"));
+    std::thread::sleep(std::time::Duration::from_secs(
+        refusal.header("retry-after").parse().unwrap(),
+    ));
+    assert_eq!(envoy.get("ann").status, 200);
+}
+
+/// The call's `grpc-status` and body, or `None` if it could not be made.
+fn call(server: &Server, url: &str, body: &[u8], flags: &[&str]) -> Option<(u8, Vec<u8>)> {
+    let folder = server.folder.path();
+    fs::write(folder.join("call"), body).unwrap();
+    let mut curl = Command::new("curl");
+    curl.current_dir(folder).args([
+        "-s",
+        "--noproxy",
+        "*",
+        "--http2-prior-knowledge",
+        "-D",
+        "head",
+        "--data-binary",
+        "@call",
+        url,
+    ]);
+    let output = curl.args(["-H", "content-type: application/grpc"]).args(flags).output().unwrap();
+    let head = fs::read_to_string(folder.join("head")).ok()?;
+    Some((
+        head.lines().find_map(|line| line.strip_prefix("grpc-status: "))?.trim().parse().unwrap(),
+        output.stdout,
+    ))
+}
+
+#[test]
+fn bad_call_gets_its_status_and_spends_nothing() {
+    let port = free_port();
+    let server = serve(
+        "rules: [{ name: all, limit: 5, window: 3660d }]",
+        &["--grpc-listen", &port.to_string()],
+    );
+    let status = |path: &str, body: &[u8]| {
+        call(&server, &format!("http://127.0.0.1:{port}{path}"), body, &[]).unwrap().0
+    };
+    let unknown_unit = frame(&[field(1, b"d"), field(2, &field(2, &[8, 5, 16, 9]))].concat());
+    let oversized = [0, 0, 0x50, 0, 0];
+    let calls = [&request("", &[("a", b"b")])[..], &request("d", &[]), &unknown_unit, &oversized];
+    assert_eq!(calls.map(|body| status(METHOD, body)), [3, 3, 3, 11]);
+    assert_eq!((status("/other.Service/Method", &[]), server.used(json!({}))), (12, 0));
+    assert_eq!(
+        (status(METHOD, &request("d", &[("user", b"\xff\xfe")])), server.used(json!({}))),
+        (0, 1)
+    );
+}
+
+#[test]
+fn health_is_served_over_tls_to_clients_with_a_certificate() {
+    let (certificates, port) = (Certificates::generate(), free_port().to_string());
+    let [ca, certificate, key] =
+        ["ca.pem", "leaf.pem", "leaf.key"].map(|name| certificates.path(name));
+    let tls = [
+        "--grpc-listen",
+        &port,
+        "--grpc-tls-cert",
+        &certificate,
+        "--grpc-tls-key",
+        &key,
+        "--grpc-tls-client-ca",
+        &ca,
+    ];
+    let server = serve(FIVE_PER_USER, &tls);
+    let check = |flags: &[&str]| {
+        call(
+            &server,
+            &format!("https://127.0.0.1:{port}/grpc.health.v1.Health/Check"),
+            &frame(&[]),
+            flags,
+        )
+    };
+    assert_eq!(check(&["--cacert", &ca]), None);
+    assert_eq!(
+        check(&["--cacert", &ca, "--cert", &certificate, "--key", &key]),
+        Some((0, frame(&[8, 1])))
+    );
+}

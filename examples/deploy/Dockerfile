@@ -1,0 +1,15 @@
+# From the top of the repository:
+#   docker build -f examples/deploy/Dockerfile -t fixwin .
+#   docker run -p 127.0.0.1:8080:8080 -v ./examples:/etc/fixwin fixwin --config /etc/fixwin/github.yaml
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY Cargo.toml Cargo.lock README.md LICENSE ./
+COPY crates crates
+RUN cargo install --locked --path crates/fixwin-cli --root /built
+
+FROM gcr.io/distroless/cc-debian12:nonroot
+COPY --from=build /built/bin/fixwin /usr/local/bin/fixwin
+# A container's loopback cannot be reached from outside it.
+ENV FIXWIN_LISTEN=0.0.0.0:8080
+EXPOSE 8080
+ENTRYPOINT ["fixwin", "serve"]

@@ -4,6 +4,7 @@ mod forward_auth;
 mod library;
 mod load;
 mod proxy;
+mod replay;
 mod report;
 mod shared_store;
 mod simulator;
@@ -18,6 +19,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("proxy", proxy::run),
     ("redis", shared_store::run),
     ("simulate", simulator::run),
+    ("replay", replay::run),
 ];
 
 fn main() -> ExitCode {

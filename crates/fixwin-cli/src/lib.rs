@@ -9,5 +9,6 @@ mod envoy_rules;
 mod lab;
 mod number;
 pub mod policy;
+pub mod replay;
 mod serve;
 mod yaml;

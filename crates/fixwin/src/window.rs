@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -61,7 +62,12 @@ impl Window {
         self.millis
     }
 
-    /// The window that holds `instant`.
+    /// The start and end of the window that holds `instant`.
+    pub fn bounds(&self, instant: Timestamp) -> Range<Timestamp> {
+        let period = self.period_at(instant);
+        period.start..period.end
+    }
+
     pub(crate) fn period_at(&self, instant: Timestamp) -> Period {
         let start = instant.0 - instant.0 % self.millis;
         Period { start: Timestamp(start), end: Timestamp(start + self.millis) }

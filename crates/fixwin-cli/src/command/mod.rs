@@ -3,10 +3,12 @@
 mod logging;
 mod output;
 mod policy_source;
+mod replay;
 mod serve;
 mod simulate;
 mod size;
 mod store;
+mod suggest;
 mod tls;
 mod validate;
 
@@ -14,6 +16,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::lab::Infeasible;
 use crate::yaml::InvalidFile;
@@ -30,6 +33,8 @@ enum Command {
     Size(size::Args),
     /// Run the limiter against simulated users and an attacker
     Simulate(simulate::Args),
+    /// Run access logs through a policy, or suggest limits from them
+    Replay(replay::Args),
 }
 
 /// The call was wrong, as opposed to the work failing.
@@ -38,11 +43,16 @@ enum Command {
 pub struct WrongCall(pub String);
 
 pub fn main() -> ExitCode {
+    // The usual soft limit of 1,024 open files is too few for a server, or for a day of ALB logs.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+
     let outcome = match Command::parse() {
         Command::Serve(args) => serve::run(*args),
         Command::Validate(args) => validate::run(&args),
         Command::Size(args) => size::run(&args),
         Command::Simulate(args) => simulate::run(&args),
+        Command::Replay(args) => replay::run(&args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // A reader such as `head` has seen all that it wants.

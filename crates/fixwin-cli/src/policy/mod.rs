@@ -16,6 +16,7 @@ use fixwin::{OnStoreError, Rule};
 
 pub use self::attribute::Attribute;
 use self::condition::Condition;
+pub use self::condition::parse_range;
 pub use self::file::Missing;
 pub use self::glob::Glob;
 pub use self::key::{KeyBuilder, KeyDigest, label};

@@ -145,6 +145,16 @@ impl PolicyRule {
             && !self.unless.as_ref().is_some_and(|unless| unless.matches(request))
     }
 
+    pub fn looks_at(&self, attribute: AttributeIndex) -> bool {
+        let conditions = self
+            .when
+            .iter()
+            .chain(&self.unless)
+            .chain(self.overrides.iter().map(|other| &other.when));
+        self.per.contains(&attribute)
+            || conditions.flat_map(|condition| &condition.tests).any(|test| test.0 == attribute)
+    }
+
     pub fn has_shared_counter(&self) -> bool {
         self.per.is_empty() || self.missing == Missing::Shared
     }

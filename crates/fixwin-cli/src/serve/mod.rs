@@ -29,7 +29,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fixwin::Backend;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::ServerConfig;
 
 use self::access::AdminGate;
@@ -56,10 +55,6 @@ pub struct Settings {
 }
 
 pub async fn run(policy: Policy, store: Backend, settings: Settings) -> anyhow::Result<()> {
-    // The usual soft limit of 1,024 files is far below the cap on connections.
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-
     let admin = AdminGate::new(settings.admin_token.as_deref(), settings.listen);
     let node = Arc::new(Node::new(policy, store, admin, Envoy::new(settings.envoy_switches)));
     let mut shutdown =

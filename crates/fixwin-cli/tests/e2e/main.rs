@@ -10,6 +10,7 @@ mod lab;
 mod many_nodes;
 mod operations;
 mod proxy;
+mod replay;
 mod upstream;
 
 use std::path::Path;

@@ -1,0 +1,24 @@
+//! Access logs through the real policy and limiter, on the logs' own clock.
+
+pub mod formats;
+mod html;
+mod log_file;
+mod ordering;
+mod rule_tally;
+mod suggestion;
+mod timeline;
+mod trial;
+
+use fixwin::Timestamp;
+
+pub use self::html::page;
+pub use self::log_file::LogFile;
+pub use self::ordering::{Intake, Sink, feed};
+pub use self::rule_tally::RuleReport;
+pub use self::suggestion::{Suggestion, Survey};
+pub use self::trial::{Report, Trial};
+
+/// An instant in RFC 3339, in UTC.
+pub fn time_text(instant: Timestamp) -> String {
+    jiff::Timestamp::from_millisecond(instant.as_millis() as i64).unwrap_or_default().to_string()
+}

@@ -1,0 +1,142 @@
+//! Merges logs by time. A line is written when its request ends, so arrival times run backwards by
+//! up to the longest request; lines wait here until none that is earlier can still come.
+
+use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::time::Duration;
+
+use fixwin::Timestamp;
+use serde::Serialize;
+
+use super::LogFile;
+use super::formats::{NoRequest, Parser, Record};
+use crate::policy::label;
+
+const MAX_WAITING: usize = 2_000_000;
+const MAX_EXAMPLES: usize = 5;
+
+/// What takes the requests.
+pub trait Sink {
+    /// What is kept of a record while it waits for its turn.
+    type Waiting;
+
+    fn prepare(&mut self, record: &Record<'_>) -> Self::Waiting;
+
+    /// `time` never goes back.
+    fn take(&mut self, time: Timestamp, request: Self::Waiting);
+}
+
+/// What became of the lines.
+#[derive(Debug, Default, Serialize)]
+pub struct Intake {
+    pub requests: u64,
+    /// The next three together.
+    pub skipped: u64,
+    pub unreadable: u64,
+    pub late: u64,
+    pub other_messages: u64,
+    #[serde(skip)]
+    pub span: Option<(Timestamp, Timestamp)>,
+    #[serde(skip)]
+    pub has_fractions: bool,
+    #[serde(skip)]
+    pub with_forwarded_for: u64,
+    /// The first few unreadable lines, and files that broke off.
+    #[serde(skip)]
+    pub complaints: Vec<String>,
+}
+
+pub fn feed<S: Sink>(
+    mut files: Vec<LogFile>,
+    mut parser: Parser,
+    bound: Duration,
+    sink: &mut S,
+) -> Intake {
+    let mut queue = Queue { waiting: BTreeMap::new(), len: 0, intake: Intake::default(), sink };
+    // The file that is furthest behind is always the one to read.
+    let mut positions: BinaryHeap<_> =
+        (0..files.len()).map(|index| Reverse((Timestamp::default(), index))).collect();
+    let mut line = Vec::new();
+    while let Some(mut behind) = positions.peek_mut() {
+        let Reverse((position, index)) = *behind;
+        queue.release(|time| time + bound < position);
+        let (file, intake) = (&mut files[index], &mut queue.intake);
+        let has_line = file.read_line(&mut line).unwrap_or_else(|error| {
+            intake.complaints.push(format!(
+                "{}:{}: the file breaks off here: {error}",
+                file.name, file.line_number
+            ));
+            false
+        });
+        if !has_line {
+            PeekMut::pop(behind);
+            continue;
+        }
+        match parser.parse(&line) {
+            Ok(record) => {
+                // Not the latest time seen, or one line from the future would make all others late.
+                behind.0.0 = record.time;
+                queue.push(&record);
+            }
+            Err(NoRequest::Blank) => {}
+            Err(NoRequest::OtherMessage) => intake.other_messages += 1,
+            Err(NoRequest::Unreadable) => {
+                intake.unreadable += 1;
+                if intake.complaints.len() < MAX_EXAMPLES {
+                    intake.complaints.push(format!(
+                        "{}:{}: unreadable: {}",
+                        file.name,
+                        file.line_number,
+                        label(line.trim_ascii(), true)
+                    ));
+                }
+            }
+        }
+    }
+    queue.release(|_| true);
+    let intake = queue.intake;
+    Intake { skipped: intake.unreadable + intake.late + intake.other_messages, ..intake }
+}
+
+struct Queue<'s, S: Sink> {
+    waiting: BTreeMap<Timestamp, Vec<S::Waiting>>,
+    len: usize,
+    intake: Intake,
+    sink: &'s mut S,
+}
+
+impl<S: Sink> Queue<'_, S> {
+    fn push(&mut self, record: &Record<'_>) {
+        if self.intake.span.is_some_and(|(_, released)| record.time < released) {
+            self.intake.late += 1;
+            return;
+        }
+        self.intake.with_forwarded_for += u64::from(record.has_forwarded_for());
+        let request = self.sink.prepare(record);
+        match self.waiting.last_entry().filter(|last| *last.key() == record.time) {
+            Some(last) => last.into_mut().push(request),
+            None => self
+                .waiting
+                .entry(record.time)
+                .or_insert_with(|| Vec::with_capacity(1))
+                .push(request),
+        }
+        self.len += 1;
+    }
+
+    fn release(&mut self, is_due: impl Fn(Timestamp) -> bool) {
+        while let Some(first) = self
+            .waiting
+            .first_entry()
+            .filter(|first| is_due(*first.key()) || self.len > MAX_WAITING)
+        {
+            let (time, requests) = first.remove_entry();
+            self.len -= requests.len();
+            self.intake.requests += requests.len() as u64;
+            self.intake.has_fractions |= !time.as_millis().is_multiple_of(1000);
+            self.intake.span.get_or_insert((time, time)).1 = time;
+            requests.into_iter().for_each(|request| self.sink.take(time, request));
+        }
+    }
+}

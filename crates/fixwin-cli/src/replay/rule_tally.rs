@@ -1,0 +1,205 @@
+//! What one rule did in a replay.
+
+use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::rc::Rc;
+
+use fixwin::{Timestamp, Usage, Window};
+use foldhash::HashMap;
+use serde::Serialize;
+
+use super::time_text;
+use super::timeline::Timeline;
+use crate::lab::Stretch;
+use crate::policy::{KeyDigest, Policy, PolicyRule};
+
+const MOST_REFUSED: usize = 10;
+const FEWEST_TO_PRUNE: usize = 10_000;
+
+/// Shared with the requests that are waiting for their turn.
+pub type KeyHandle = Rc<RefCell<KeyTally>>;
+
+#[derive(Debug, Default)]
+pub struct KeyTally {
+    label: String,
+    refused: u64,
+    stretch: Stretch,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct RefusedKey {
+    pub key: String,
+    pub refused: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct BusiestWindow {
+    pub start: String,
+    pub requests: u64,
+    pub refused: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RuleReport {
+    pub name: String,
+    pub description: String,
+    pub shadow: bool,
+    /// Attributes that the rule looks at, and no line had.
+    pub lacks: Vec<String>,
+    pub allowed: u64,
+    /// Null if the rule met no request because of what the log lacks.
+    pub refused: Option<u64>,
+    pub keys_refused: Option<u64>,
+    pub most_refused: Vec<RefusedKey>,
+    pub busiest_window: Option<BusiestWindow>,
+    /// The most that one key was allowed within any window-long span; then which key, and its limit.
+    pub busiest_stretch: u64,
+    pub busiest_stretch_key: String,
+    pub busiest_stretch_limit: u64,
+    #[serde(skip)]
+    pub timeline: Option<Timeline>,
+}
+
+#[derive(Debug, Default)]
+pub struct RuleTally {
+    /// The live keys, and those that were ever refused.
+    keys: HashMap<Option<KeyDigest>, KeyHandle>,
+    keys_after_pruning: usize,
+    now: Timestamp,
+    allowed: u64,
+    refused: u64,
+    window: WindowTally,
+    busiest_window: WindowTally,
+    busiest_stretch: (u64, u64, Option<KeyHandle>),
+    timeline: Option<Timeline>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct WindowTally {
+    bounds: Range<Timestamp>,
+    requests: u64,
+    refused: u64,
+}
+
+impl RuleTally {
+    pub fn key(&mut self, key: Option<KeyDigest>, label: impl FnOnce() -> String) -> KeyHandle {
+        if self.keys.len() >= FEWEST_TO_PRUNE.max(2 * self.keys_after_pruning) {
+            self.prune();
+        }
+        self.keys
+            .entry(key)
+            .or_insert_with(|| Rc::new(KeyTally { label: label(), ..KeyTally::default() }.into()))
+            .clone()
+    }
+
+    fn prune(&mut self) {
+        let (now, span) = (self.now.as_millis(), self.span());
+        self.keys.retain(|_, handle| {
+            let mut key = handle.borrow_mut();
+            if key.stretch.total_at(now, span) > 0 {
+                return true;
+            }
+            key.stretch = Stretch::default();
+            key.refused > 0 || Rc::strong_count(handle) > 1
+        });
+        self.keys_after_pruning = self.keys.len();
+    }
+
+    fn span(&self) -> u64 {
+        self.window.bounds.end.as_millis() - self.window.bounds.start.as_millis()
+    }
+
+    pub fn record(
+        &mut self,
+        window: &Window,
+        time: Timestamp,
+        handle: &KeyHandle,
+        usage: &Usage,
+        is_allowed: bool,
+    ) {
+        self.now = time;
+        if !self.window.bounds.contains(&time) {
+            self.window = WindowTally { bounds: window.bounds(time), ..WindowTally::default() };
+        }
+        self.window.requests += 1;
+        let mut key = handle.borrow_mut();
+        if usage.is_exceeded() {
+            (key.refused, self.refused, self.window.refused) =
+                (key.refused + 1, self.refused + 1, self.window.refused + 1);
+        } else if is_allowed {
+            self.allowed += 1;
+            let stretch = key.stretch.add(time.as_millis(), usage.spent(), self.span());
+            if stretch > self.busiest_stretch.0 {
+                self.busiest_stretch = (stretch, usage.limit(), Some(handle.clone()));
+            }
+        }
+        if usage.is_exceeded() || is_allowed {
+            self.timeline
+                .get_or_insert_with(|| Timeline::starting_at(time))
+                .add(time, usage.is_exceeded());
+        }
+        if self.window.requests > self.busiest_window.requests {
+            self.busiest_window = self.window.clone();
+        }
+    }
+
+    pub fn report(self, policy: &Policy, rule: &PolicyRule, lacks: Vec<String>) -> RuleReport {
+        let refused_keys = self.keys.values().map(|key| key.borrow()).filter(|key| key.refused > 0);
+        let mut most_refused: Vec<_> = refused_keys
+            .map(|key| RefusedKey { key: key.label.clone(), refused: key.refused })
+            .collect();
+        most_refused.sort_unstable_by(|a, b| {
+            (Reverse(a.refused), &a.key).cmp(&(Reverse(b.refused), &b.key))
+        });
+        let WindowTally { bounds, requests, refused } = self.busiest_window;
+        let is_known = requests > 0 || lacks.is_empty();
+        let (busiest_stretch, limit, key) = self.busiest_stretch;
+        RuleReport {
+            name: rule.rule.name().to_owned(),
+            description: policy.describe(rule).join("; "),
+            shadow: rule.rule.is_shadow(),
+            lacks,
+            allowed: self.allowed,
+            refused: is_known.then_some(self.refused),
+            keys_refused: is_known.then_some(most_refused.len() as u64),
+            most_refused: most_refused.into_iter().take(MOST_REFUSED).collect(),
+            busiest_window: (requests > 0).then(|| BusiestWindow {
+                start: time_text(bounds.start),
+                requests,
+                refused,
+            }),
+            busiest_stretch,
+            busiest_stretch_limit: if key.is_some() { limit } else { rule.rule.limit().amount() },
+            busiest_stretch_key: key.map(|key| key.borrow().label.clone()).unwrap_or_default(),
+            timeline: self.timeline,
+        }
+    }
+}
+
+impl RuleReport {
+    /// The busiest window and stretch, as sentences.
+    pub fn findings(&self) -> Vec<String> {
+        use crate::number::{counted, grouped};
+        let Some(window) = &self.busiest_window else {
+            return vec![match self.lacks.join(" and ").as_str() {
+                "" => "No request met this rule.".to_owned(),
+                lacks => format!("This rule could not be tried, because the log has no {lacks}."),
+            }];
+        };
+        let (requests, refused) = (counted(window.requests, "request"), grouped(window.refused));
+        let mut findings = vec![format!(
+            "Busiest window: {requests} from {}, {refused} of them refused.",
+            window.start
+        )];
+        if self.busiest_stretch > 0 {
+            let (times, key) = (
+                self.busiest_stretch as f64 / self.busiest_stretch_limit as f64,
+                &self.busiest_stretch_key,
+            );
+            let stretch = grouped(self.busiest_stretch);
+            findings.push(format!("Busiest stretch: {stretch} allowed to {key} within one window's length, {times:.2} × the limit."));
+        }
+        findings
+    }
+}

@@ -1,0 +1,142 @@
+//! The limits that a log's traffic would have fitted in.
+
+use std::ops::Range;
+
+use fixwin::{Timestamp, Window};
+use foldhash::HashMap;
+use serde::Serialize;
+use smallvec::SmallVec;
+
+use super::formats::{Logged, Record};
+use super::{Intake, Sink};
+use crate::policy::{KeyDigest, Policy, Request};
+
+/// The shares of clients to leave unrefused, in thousandths.
+const SHARES: [usize; 3] = [990, 999, 1000];
+
+pub struct Survey<'p> {
+    /// Its one rule says what a client is.
+    policy: &'p Policy,
+    windows: Vec<(Window, Range<Timestamp>)>,
+    everybody: Peaks,
+    clients: HashMap<KeyDigest, Peaks>,
+}
+
+/// One for each length of window.
+type Peaks = SmallVec<[Peak; 4]>;
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Peak {
+    start: Timestamp,
+    count: u32,
+    most: u32,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Suggestion {
+    #[serde(flatten)]
+    pub intake: Intake,
+    pub clients: usize,
+    pub per: Vec<String>,
+    pub average_rps: f64,
+    pub windows: Vec<WindowAdvice>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct WindowAdvice {
+    pub window: String,
+    #[serde(skip)]
+    pub window_s: f64,
+    pub per_client: [ClientLimit; 3],
+    /// The busiest window's rate, and that over the average.
+    pub peak_rps: f64,
+    pub peak_factor: f64,
+    pub global_limit: u32,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ClientLimit {
+    /// The percentage of clients that it leaves unrefused, at least.
+    pub share: f64,
+    pub limit: u32,
+    pub keys_refused: usize,
+}
+
+impl<'p> Survey<'p> {
+    pub fn new(policy: &'p Policy, windows: &[Window]) -> Self {
+        let windows: Vec<_> =
+            windows.iter().map(|window| (window.clone(), Range::default())).collect();
+        Self {
+            policy,
+            everybody: Peaks::from_elem(Peak::default(), windows.len()),
+            windows,
+            clients: HashMap::default(),
+        }
+    }
+
+    /// `None` if no request had a client.
+    pub fn suggestion(self, intake: Intake) -> Option<Suggestion> {
+        let (from, to) = intake.span?;
+        // Both the first second and the last are part of the log.
+        let seconds = (to.since(from).as_secs() + 1) as f64;
+        let average_rps = intake.requests as f64 / seconds;
+        let advice = |(index, (window, _)): (usize, &(Window, _))| {
+            let mut peaks: Vec<_> = self.clients.values().map(|peaks| peaks[index].most).collect();
+            peaks.sort_unstable();
+            let client_limit = |share: usize| {
+                let limit = peaks[(peaks.len() * share).div_ceil(1000) - 1];
+                ClientLimit {
+                    share: share as f64 / 10.0,
+                    limit,
+                    keys_refused: peaks.len() - peaks.partition_point(|peak| *peak <= limit),
+                }
+            };
+            let (window_s, global_limit) =
+                (window.length().as_secs_f64(), self.everybody[index].most);
+            let peak_rps = f64::from(global_limit) / window_s.min(seconds);
+            let per_client = SHARES.map(client_limit);
+            WindowAdvice {
+                window: window.to_string(),
+                window_s,
+                per_client,
+                peak_rps,
+                peak_factor: peak_rps / average_rps,
+                global_limit,
+            }
+        };
+        let per =
+            self.policy.key_names(self.policy.rules.first().filter(|_| !self.clients.is_empty())?);
+        let windows = self.windows.iter().enumerate().map(advice).collect();
+        Some(Suggestion { intake, clients: self.clients.len(), per, average_rps, windows })
+    }
+}
+
+impl Sink for Survey<'_> {
+    type Waiting = Option<KeyDigest>;
+
+    fn prepare(&mut self, record: &Record<'_>) -> Option<KeyDigest> {
+        let request =
+            Request::read(self.policy, &Logged { record, trusted: &self.policy.trusted_proxies });
+        self.policy.target(self.policy.rules.first()?, &request).ok()?.key
+    }
+
+    fn take(&mut self, time: Timestamp, client: Option<KeyDigest>) {
+        for (window, bounds) in
+            self.windows.iter_mut().filter(|(_, bounds)| !bounds.contains(&time))
+        {
+            *bounds = window.bounds(time);
+        }
+        let own = client.map(|key| {
+            self.clients
+                .entry(key)
+                .or_insert_with(|| Peaks::from_elem(Peak::default(), self.windows.len()))
+        });
+        for peaks in own.into_iter().chain([&mut self.everybody]) {
+            for (peak, (_, bounds)) in peaks.iter_mut().zip(&self.windows) {
+                let count =
+                    if peak.start == bounds.start { peak.count.saturating_add(1) } else { 1 };
+                *peak = Peak { start: bounds.start, count, most: peak.most.max(count) };
+            }
+        }
+    }
+}

@@ -73,5 +73,5 @@ pub use timestamp::Timestamp;
 pub use usage::Usage;
 pub use window::Window;
 
-/// One item for each charge of a check. Up to eight need no allocation.
-type PerCharge<T> = smallvec::SmallVec<[T; 8]>;
+/// One item for each charge of a check. Up to four need no allocation.
+type PerCharge<T> = smallvec::SmallVec<[T; 4]>;

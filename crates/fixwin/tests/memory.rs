@@ -116,7 +116,7 @@ fn client_that_waits_exactly_until_the_reset_gets_in() {
 fn check_allocates_nothing() {
     let (limiter, store) = (Limiter::new(Limit::per_day(1000)), MemoryStore::new());
     let rules: Vec<_> =
-        (0..8).map(|name| Rule::new(name.to_string(), Limit::per_day(1000))).collect();
+        (0..4).map(|name| Rule::new(name.to_string(), Limit::per_day(1000))).collect();
     let charges: Vec<_> = rules.iter().map(|rule| rule.key("ann")).collect();
     let check = || drop((limiter.check("ann"), store.check_at(&charges, START)));
     check();

@@ -26,7 +26,7 @@ use crate::{Charge, Decision, PerCharge, Refund, Rule, Timestamp};
 /// # Memory
 ///
 /// A counter takes 21 to 32 bytes, whatever the length of its key, and [`Rule::max_keys`] caps
-/// their number. A check of up to eight charges allocates only when a table has to grow. Old
+/// their number. A check of up to four charges allocates only when a table has to grow. Old
 /// windows are freed as checks arrive, and by a background thread when none do.
 ///
 /// # Hashing

@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hyper::body::Incoming;
 use tonic::body::Body;
-use tonic::codegen::Service;
 use tonic::server::UnaryService;
 use tonic::{Request, Response, Status};
 use tonic_health::ServingStatus;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 use tonic_prost::ProstCodec;
+use tower_service::Service;
 
 use super::proto::{RateLimitRequest, RateLimitResponse};
 use super::should_rate_limit;

@@ -1,6 +1,7 @@
 //! The reverse proxy: limits a request, then streams it to the upstream and back.
 
 mod headers;
+mod pool;
 mod status;
 mod tunnel;
 mod upstream;

@@ -4,35 +4,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::header::HOST;
-use http::uri::{PathAndQuery, Scheme};
-use http::{Request, Response, StatusCode, Uri, Version};
-use http_body_util::combinators::BoxBody;
+use http::uri::Scheme;
+use http::{HeaderValue, Request, StatusCode, Uri, Version};
 use http_body_util::{BodyExt, Either};
 use hyper::body::{Body, Incoming};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::ClientConfig;
 
 use super::Relayed;
+use super::pool::Pool;
 use crate::serve::reply::Problem;
 
-const SMALL_BODY_BYTES: u64 = 16 << 10;
-const BUFFER_BYTES: usize = 128 << 10;
-const MAX_IDLE_CONNECTIONS: usize = 1024;
-/// Below the 5 s after which Node.js and Apache hang up, so that no request meets a closing socket.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-
-type Upload = Either<Incoming, BoxBody<Bytes, hyper::Error>>;
-
-/// The server behind the proxy, and a pool of HTTP/1.1 connections to it.
+/// The server behind the proxy.
 pub struct Upstream {
     url: Uri,
     pub timeout: Duration,
-    client: Client<HttpsConnector<HttpConnector>, Upload>,
+    pool: Arc<Pool>,
     is_failing: AtomicBool,
 }
 
@@ -49,37 +36,20 @@ pub fn parse_upstream(text: &str) -> Result<Uri, &'static str> {
 
 impl Upstream {
     pub fn new(url: Uri, timeout: Duration, tls: ClientConfig) -> Self {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls)
-            .https_or_http()
-            .enable_http1()
-            .wrap_connector(tcp);
-        let mut builder = Client::builder(TokioExecutor::new());
-        builder
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS);
-        Self {
-            url,
-            timeout,
-            client: builder.http1_writev(false).http1_max_buf_size(BUFFER_BYTES).build(connector),
-            is_failing: AtomicBool::new(false),
-        }
+        Self { pool: Pool::new(url.clone(), tls), url, timeout, is_failing: AtomicBool::new(false) }
     }
 
     pub async fn send(&self, mut request: Request<Incoming>) -> Result<Relayed, Problem> {
-        let mut target = self.url.clone().into_parts();
-        target.path_and_query =
-            request.uri().path_and_query().cloned().or(Some(PathAndQuery::from_static("/")));
-        *request.uri_mut() =
-            Uri::from_parts(target).map_err(|error| Problem::bad_request(error.to_string()))?;
+        if request.uri().authority().is_some() {
+            *request.uri_mut() =
+                request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+        }
         *request.version_mut() = Version::HTTP_11;
         // A server reached over TLS answers only to the name in its certificate.
-        if self.url.scheme() == Some(&Scheme::HTTPS) {
-            request.headers_mut().remove(HOST);
+        if self.url.scheme() == Some(&Scheme::HTTPS) || !request.headers().contains_key(HOST) {
+            let name =
+                self.url.authority().and_then(|name| HeaderValue::from_str(name.as_str()).ok());
+            request.headers_mut().extend(name.map(|name| (Some(HOST), name)));
         }
 
         // The timeout is for a silent upstream, not for a long upload.
@@ -90,10 +60,11 @@ impl Upstream {
             }
             None => Either::Left(body),
         });
-        let mut response = pin!(self.exchange(request));
+        let mut response = pin!(self.pool.exchange(request));
         loop {
             match tokio::time::timeout(self.timeout, response.as_mut()).await {
-                Ok(Ok(response)) => {
+                Ok(Ok(mut response)) => {
+                    *response.version_mut() = Version::HTTP_11;
                     if self.is_failing.load(Relaxed) && self.is_failing.swap(false, Relaxed) {
                         tracing::info!("the upstream {self} answers again");
                     }
@@ -107,20 +78,6 @@ impl Upstream {
                 }
             }
         }
-    }
-
-    async fn exchange(&self, request: Request<Upload>) -> anyhow::Result<Relayed> {
-        let (mut head, body) = self.client.request(request).await?.into_parts();
-        head.version = Version::HTTP_11;
-        // Awaited here, a small body goes to the client in the same write as the head.
-        let is_small =
-            body.size_hint().exact().is_some_and(|bytes| (1..=SMALL_BODY_BYTES).contains(&bytes));
-        let body = if is_small {
-            Either::Right(body.collect().await?.to_bytes().into())
-        } else {
-            Either::Left(body)
-        };
-        Ok(Response::from_parts(head, body))
     }
 
     /// The cause goes to the log, once for each spell of failures, and never to the client.

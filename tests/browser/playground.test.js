@@ -52,6 +52,24 @@ test("each scene shows what its story says", async (t) => {
   assert.equal((await live.json()).rules[0].used, 0);
 });
 
+test("each weakness has a switch that cures it", async (t) => {
+  const page = await open(t);
+  for (const [scene, field, isCured] of [
+    ["The innocent are refused", "per: ip", ({ refused }) => refused[0] < 2],
+    ["Twice the limit", "sliding: true", ({ stretch }) => stretch <= 1],
+    ["The retry crowd", "retry_jitter: 5s", ({ stretch }) => stretch < 1.7],
+    ["All reset at once", "stagger: true", () => true],
+    ["Rotating accounts", "newcomers: 1000", ({ refused, stretch }) => refused[0] === 0 && stretch < 1],
+  ]) {
+    await page.getByRole("button", { name: scene }).click();
+    await page.getByRole("switch").check();
+    const shown = await figures(page);
+    assert.ok(isCured(shown), `${scene}: ${JSON.stringify(shown)}`);
+    assert.ok((await page.textContent("#policy")).includes(field));
+    assert.equal(await page.textContent("#scene-title"), scene);
+  }
+});
+
 test("a change shows at once and survives in the URL", async (t) => {
   const page = await open(t, "", { permissions: ["clipboard-read", "clipboard-write"] });
   await page.getByLabel("Daily users").fill("2_000_000");

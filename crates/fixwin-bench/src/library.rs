@@ -17,12 +17,13 @@ use crate::report::{Contender, compare};
 /// Runs [`weigh`] instead of a benchmark.
 pub const WEIGH: &str = "--weigh";
 /// High enough that every check is allowed.
-const PER_HOUR: u32 = 1_000_000_000;
-const CHECKS: usize = 1_000_000;
-const ROUNDS: usize = 11;
+pub const PER_HOUR: u32 = 1_000_000_000;
+pub const CHECKS: usize = 1_000_000;
+pub const ROUNDS: usize = 11;
+pub const KEYS: usize = 1_000_000;
 
 /// Governor takes `&String`, not `&str`, so every contender is given that.
-trait Check: Fn(&String) -> bool + Sync {}
+pub trait Check: Fn(&String) -> bool + Sync {}
 impl<F: Fn(&String) -> bool + Sync> Check for F {}
 
 fn quota() -> Quota {
@@ -62,20 +63,20 @@ fn fixwin_with_two_rules() -> impl Check {
     move |key: &String| store.check(&[user.key(key), global.shared()]).is_allowed()
 }
 
-fn key(number: usize, bytes: usize) -> String {
+pub fn key(number: usize, bytes: usize) -> String {
     format!("user-{number:0width$}", width = bytes - 5)
 }
 
 /// Keys in the order in which they are checked: drawn uniformly, and laid out one after another, as
 /// a server has a request's key at hand.
-struct Traffic {
+pub struct Traffic {
     distinct: usize,
     keys: Vec<String>,
     threads: usize,
 }
 
 impl Traffic {
-    fn new(distinct: usize, threads: usize) -> Self {
+    pub fn new(distinct: usize, threads: usize) -> Self {
         let mut random = SmallRng::seed_from_u64(1);
         Self {
             distinct,
@@ -85,7 +86,7 @@ impl Traffic {
     }
 
     /// Measures nanoseconds per check, over all threads, on a limiter that knows every key.
-    fn contender<'a>(
+    pub fn contender<'a>(
         &'a self,
         name: &'a str,
         checks: usize,
@@ -124,16 +125,8 @@ pub fn speed() {
 /// Each limiter is weighed in a process of its own, where no freed memory is there to reuse.
 pub fn memory() {
     for key_bytes in ["16", "200"] {
-        let contender = |name: &'static str| -> Contender<'_> {
-            let measure = move || {
-                let output = Command::new(std::env::current_exe().unwrap())
-                    .args([WEIGH, name, key_bytes])
-                    .output();
-                String::from_utf8(output.unwrap().stdout).unwrap().trim().parse().unwrap()
-            };
-            (name, Box::new(measure))
-        };
-        let contenders = ["governor", "limitador", "fixwin"].map(contender).into();
+        let contenders =
+            ["governor", "limitador", "fixwin"].map(|name| weighed(name, key_bytes)).into();
         compare(
             &format!("Resident memory: 1M keys of {key_bytes} bytes"),
             "bytes a key",
@@ -143,15 +136,26 @@ pub fn memory() {
     }
 }
 
+pub fn weighed<'a>(name: &'a str, key_bytes: &'a str) -> Contender<'a> {
+    let measure = move || {
+        let output =
+            Command::new(std::env::current_exe().unwrap()).args([WEIGH, name, key_bytes]).output();
+        String::from_utf8(output.unwrap().stdout).unwrap().trim().parse().unwrap()
+    };
+    (name, Box::new(measure))
+}
+
 pub fn weigh(limiter: &str, key_bytes: usize) {
-    const KEYS: usize = 1_000_000;
     let resident = || Process::memory(std::process::id(), "VmRSS");
     let check: Box<dyn Check> = match limiter {
         "governor" => Box::new(governor()),
         "limitador" => Box::new(limitador()),
-        _ => Box::new(fixwin()),
+        "fixwin" => Box::new(fixwin()),
+        remedy => Box::new(crate::remedies::over_two_windows(remedy)),
     };
     let before = resident();
-    assert!((0..KEYS).all(|number| check(&key(number, key_bytes))));
+    let passes =
+        if crate::remedies::NAMES.contains(&limiter) { crate::remedies::PASSES } else { 1 };
+    assert!((0..passes * KEYS).all(|number| check(&key(number % KEYS, key_bytes))));
     println!("{}", (resident() - before) as f64 / KEYS as f64);
 }

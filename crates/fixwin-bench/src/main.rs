@@ -4,6 +4,7 @@ mod forward_auth;
 mod library;
 mod load;
 mod proxy;
+mod remedies;
 mod replay;
 mod report;
 mod shared_store;
@@ -15,6 +16,7 @@ use std::process::ExitCode;
 const BENCHMARKS: &[(&str, fn())] = &[
     ("library", library::speed),
     ("memory", library::memory),
+    ("remedies", remedies::run),
     ("auth", forward_auth::run),
     ("proxy", proxy::run),
     ("redis", shared_store::run),

@@ -27,6 +27,7 @@ pub fn run() {
     for callers in [CALLERS, 4 * CALLERS] {
         cpu(&runtime, &redis, &store, callers);
     }
+    remedies(&runtime, &redis, &store);
     serving();
 }
 
@@ -99,6 +100,25 @@ fn cpu(runtime: &Runtime, redis: &Redis, store: &RedisStore, callers: u64) {
         "CPU µs",
         ROUNDS,
         contenders,
+    );
+}
+
+fn remedies(runtime: &Runtime, redis: &Redis, store: &RedisStore) {
+    let contender = |name| {
+        let (store, rule) = (store.clone(), crate::remedies::rule(name));
+        let decision = move |key: String| {
+            let (store, rule) = (store.clone(), rule.clone());
+            async move { assert!(store.check(&[rule.key(&key)]).await.unwrap().is_allowed()) }
+        };
+        cpu_per_request(name, &redis.process, move || {
+            decide(runtime, (CALLERS, 1000), decision.clone())
+        })
+    };
+    compare(
+        "Remedies: Redis's own work for a decision",
+        "CPU µs",
+        3,
+        crate::remedies::NAMES.map(contender).into(),
     );
 }
 

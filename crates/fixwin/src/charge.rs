@@ -70,6 +70,12 @@ impl<'a> Charge<'a> {
         self.rule
     }
 
+    /// The rule's allowance, which a shared counter has no use for.
+    #[inline]
+    pub(crate) fn newcomers(&self) -> Option<u64> {
+        self.key.and(self.rule.newcomers)
+    }
+
     pub(crate) fn has_same_counter(&self, other: &Self) -> bool {
         self.rule.id == other.rule.id && self.key == other.key
     }

@@ -43,27 +43,36 @@ impl Decision {
     }
 
     /// Decides from one reading for each charge. Every store ends here, so they cannot disagree.
-    pub(crate) fn judge(
-        charges: &[Charge<'_>],
-        readings: impl IntoIterator<Item = Reading>,
-        at: Timestamp,
-    ) -> Self {
-        let mut usages = PerCharge::new();
-        for (charge, reading) in charges.iter().zip(readings) {
-            let needed = charge.cost.saturating_add(fitting_cost(charge, charges, &usages));
-            usages.push(Usage::judge(charge, needed, reading));
+    #[inline]
+    pub(crate) fn judge(charges: &[Charge<'_>], readings: &[Reading], at: Timestamp) -> Self {
+        let mut decision = Self::uncounted(true, at);
+        let usages = &mut decision.usages;
+        for (charge, &(mut reading)) in charges.iter().zip(readings) {
+            let pending = fitting_cost(charge, charges, usages);
+            // A key named twice needs one place, and two new keys need two.
+            reading.allowance = reading.allowance.filter(|_| pending == 0);
+            if let Some(allowance) = &mut reading.allowance {
+                let takes_place = |usage: &&Usage| {
+                    usage.rule == charge.rule.id && usage.is_newcomer() && !usage.is_exceeded()
+                };
+                allowance.left =
+                    allowance.left.saturating_sub(usages.iter().filter(takes_place).count() as u64);
+            }
+            usages.push(Usage::judge(charge, charge.cost.saturating_add(pending), &reading));
         }
-        let is_alternative = |usage: &&mut Usage| usage.role == Role::Alternative;
         // If no alternative fits, the request waits for the one that will fit first.
-        let best = usages
-            .iter_mut()
-            .filter(is_alternative)
-            .min_by_key(|usage| (usage.is_exceeded(), usage.wait_order()));
-        best.into_iter().for_each(|usage| usage.role = Role::Required);
-        Self { allowed: !usages.iter().any(Usage::refuses), degraded: false, at, usages }
+        let alternatives = usages.iter_mut().filter(|usage| usage.role == Role::Alternative);
+        if let Some(best) =
+            alternatives.min_by_key(|usage| (usage.is_exceeded(), usage.wait_order()))
+        {
+            best.role = Role::Required;
+        }
+        decision.allowed = !usages.iter().any(Usage::refuses);
+        decision
     }
 
     /// If the request is allowed, marks every charge that fits as spent.
+    #[inline]
     pub(crate) fn spend(&mut self, charges: &[Charge<'_>]) {
         for (index, charge) in charges.iter().enumerate() {
             if self.allowed && !self.usages[index].is_exceeded() {
@@ -160,6 +169,7 @@ impl Decision {
 
 /// The sum of the charges judged so far that fit in the counter of `charge`: one check may name a
 /// counter twice.
+#[inline]
 fn fitting_cost(charge: &Charge<'_>, charges: &[Charge<'_>], usages: &[Usage]) -> u64 {
     let judged = usages.iter().zip(charges).filter(|(usage, _)| usage.rule == charge.rule.id);
     let fitting =

@@ -1,6 +1,6 @@
 use crate::Limit;
 
-/// Why a [`Limit`] or a [`Window`](crate::Window) is not valid.
+/// Why a [`Limit`], a [`Window`](crate::Window) or a [`Rule`](crate::Rule) is not valid.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum LimitError {
@@ -9,12 +9,18 @@ pub enum LimitError {
     LimitSyntax(String),
     /// The text is not of the form `2h30m`.
     #[error(
-        "{0:?} is not a length of time: write whole numbers with units, as in 500ms, 5s, 1m, 2h30m or 1d"
+        "{0:?} is not a length of time: write whole numbers with units, as in 500ms, 5s, 1m, 2h30m or 1d, or a calendar day, week, month or year"
     )]
     WindowSyntax(String),
     /// The window is empty, too long, or has a fraction of a millisecond.
     #[error("a length of time must be a whole number of milliseconds, from 1ms to 3660d")]
     WindowLength,
+    /// The system's time zone database has no such name.
+    #[error("{0:?} is not a known time zone, such as Europe/Berlin")]
+    Timezone(String),
+    /// The options mean nothing together, for this reason.
+    #[error("{0}")]
+    Combination(&'static str),
     /// The amount is above [`Limit::MAX`].
     #[error("a limit can be at most {}", Limit::MAX)]
     Amount,

@@ -30,6 +30,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `calendar` | windows of a calendar day, week, month or year, in any time zone |
 //! | `http` | response headers, and the client's address behind proxies |
 //! | `redis` | `RedisStore`: counts shared between nodes through Redis or Valkey |
 //! | `tower` | middleware for axum and tonic; includes `http` |
@@ -39,6 +40,8 @@
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::todo)]
 
 mod backend;
+#[cfg(feature = "calendar")]
+mod calendar;
 mod charge;
 mod decision;
 mod error;
@@ -51,6 +54,7 @@ mod memory;
 #[cfg(feature = "redis")]
 mod redis;
 mod rule;
+mod schedule;
 mod steady_clock;
 mod timestamp;
 #[cfg(feature = "tower")]

@@ -1,13 +1,15 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use siphasher::sip::SipHasher24;
 
-use crate::{Charge, Key, Limit};
+use crate::{Charge, Key, Limit, LimitError, Timestamp};
 
 /// A named limit. Rules are plain values; a store holds their counts.
 ///
 /// A counter belongs to the rule's name, its window and the key. The amount is no part of that, so
-/// a rule rebuilt with another amount keeps its counts.
+/// a rule rebuilt with another amount keeps its counts; one made sliding or staggered does not.
 ///
 /// ```
 /// use fixwin::{Limit, MemoryStore, Rule};
@@ -23,10 +25,50 @@ pub struct Rule {
     shadow: bool,
     pub(crate) id: RuleId,
     pub(crate) max_keys: usize,
+    pub(crate) shape: Shape,
+    pub(crate) newcomers: Option<u64>,
+    pub(crate) jitter: Option<Arc<Jitter>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shape {
+    Aligned,
+    Sliding,
+    Staggered,
+}
+
+#[derive(Debug)]
+pub(crate) struct Jitter {
+    spread: Duration,
+    refusals: AtomicU64,
+}
+
+impl Jitter {
+    /// Evenly spread, yet the same on every run of a simulation.
+    pub fn draw(&self, now: Timestamp) -> Duration {
+        let random =
+            SipHasher24::new_with_keys(now.0, self.refusals.fetch_add(1, Relaxed)).hash(&[]);
+        self.spread / 65_535 * u32::from(random as u16)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RuleId(pub u64);
+
+impl RuleId {
+    /// Part of the format of Redis keys, which must never change.
+    fn of(name: &str, limit: &Limit, shape: Shape) -> Self {
+        let shape = match shape {
+            Shape::Aligned => "",
+            Shape::Sliding => "/sliding",
+            Shape::Staggered => "/stagger",
+        };
+        Self(
+            SipHasher24::new()
+                .hash(format!("{}{shape}:{name}", limit.window().identity()).as_bytes()),
+        )
+    }
+}
 
 impl Rule {
     /// The cap on a rule's counters in memory, unless [`Rule::max_keys`] sets another.
@@ -34,10 +76,75 @@ impl Rule {
 
     /// An enforced rule.
     pub fn new(name: impl Into<Arc<str>>, limit: Limit) -> Self {
-        let name = name.into();
-        let identity = format!("{}:{name}", limit.window().millis());
-        let id = RuleId(SipHasher24::new().hash(identity.as_bytes()));
-        Self { name, limit, shadow: false, id, max_keys: Self::DEFAULT_MAX_KEYS }
+        let (name, shape) = (name.into(), Shape::Aligned);
+        let id = RuleId::of(&name, &limit, shape);
+        Self {
+            name,
+            limit,
+            shadow: false,
+            id,
+            shape,
+            max_keys: Self::DEFAULT_MAX_KEYS,
+            jitter: None,
+            newcomers: None,
+        }
+    }
+
+    /// Never allows more than the limit in any window-long stretch, where plain windows allow twice
+    /// that around a boundary. It keeps up to eleven counts for a key, and may refuse an even client
+    /// above 90% of the limit.
+    ///
+    /// ```
+    /// use fixwin::{Limit, Limiter, Rule, Timestamp};
+    ///
+    /// let limiter = Limiter::with_rule(Rule::new("login", Limit::per_minute(1)).sliding()?);
+    /// assert!(limiter.check_at("ann", Timestamp::from_secs(59)).is_allowed());
+    /// assert!(!limiter.check_at("ann", Timestamp::from_secs(60)).is_allowed());
+    /// # Ok::<(), fixwin::LimitError>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the rule is staggered, or has a calendar window.
+    pub fn sliding(self) -> Result<Self, LimitError> {
+        self.reshaped(Shape::Sliding)
+    }
+
+    /// Gives each key's windows an offset of their own, the same on every node, so that they do not
+    /// all reset at once.
+    ///
+    /// # Errors
+    /// If the rule is sliding, or has a calendar window.
+    pub fn stagger(self) -> Result<Self, LimitError> {
+        self.reshaped(Shape::Staggered)
+    }
+
+    fn reshaped(self, shape: Shape) -> Result<Self, LimitError> {
+        if self.limit.window().timezone().is_some() {
+            return Err(LimitError::Combination(
+                "a calendar window keeps to the calendar; use a length, such as 1d or 30d",
+            ));
+        }
+        if ![Shape::Aligned, shape].contains(&self.shape) {
+            return Err(LimitError::Combination("a sliding rule has no common reset to stagger"));
+        }
+        Ok(Self { id: RuleId::of(&self.name, &self.limit, shape), shape, ..self })
+    }
+
+    /// Spreads [`retry_after`](crate::Decision::retry_after) over this much time after the reset, so
+    /// that refused clients do not all return at once.
+    #[must_use]
+    pub fn retry_jitter(self, spread: Duration) -> Self {
+        Self { jitter: Some(Arc::new(Jitter { spread, refusals: AtomicU64::new(0) })), ..self }
+    }
+
+    /// Admits at most this many keys in a window, and at least 1, that had no allowed request in it
+    /// or in the window before. That stops an attacker who uses a new key for each request.
+    ///
+    /// Honest new keys share the allowance, as does everybody after a cold start, and a patient
+    /// attacker can add this many keys in every window. A refund does not give a place back.
+    #[must_use]
+    pub fn newcomers(self, per_window: u64) -> Self {
+        Self { newcomers: Some(per_window.clamp(1, Limit::MAX)), ..self }
     }
 
     /// A shadow rule counts as if it were enforced and reports when it is exceeded, but it never

@@ -25,6 +25,11 @@ pub(crate) struct Moment {
 }
 
 impl Moment {
+    #[inline]
+    pub fn at(at: Timestamp) -> Self {
+        Self { at, restart_at: None }
+    }
+
     /// When the counts of a window that ends at `end` will really be gone.
     #[inline]
     pub fn reset(self, end: Timestamp) -> Timestamp {
@@ -40,7 +45,7 @@ impl SteadyClock {
     #[inline]
     pub fn observe(&self, now: Timestamp, window: &Window) -> Moment {
         if now.0 == self.latest.load(Relaxed) && self.restart_at.load(Relaxed) == NO_CORRECTION {
-            return Moment { at: now, restart_at: None };
+            return Moment::at(now);
         }
         self.adjust(now, window)
     }
@@ -50,12 +55,12 @@ impl SteadyClock {
         let latest = self.latest.fetch_max(now.0, Relaxed).max(now.0);
         if latest - now.0 <= window.millis().max(JITTER_MILLIS) {
             self.restart_at.store(NO_CORRECTION, Relaxed);
-            return Moment { at: Timestamp(latest), restart_at: None };
+            return Moment::at(Timestamp(latest));
         }
         if (1..=now.0).contains(&self.restart_at.load(Relaxed)) {
             self.latest.store(now.0, Relaxed);
             self.restart_at.store(NO_CORRECTION, Relaxed);
-            return Moment { at: now, restart_at: None };
+            return Moment::at(now);
         }
         let boundary = window.period_at(now).end;
         self.restart_at.store(boundary.0, Relaxed);

@@ -1,5 +1,6 @@
 use crate::charge::Role;
 use crate::rule::RuleId;
+use crate::steady_clock::Moment;
 use crate::{Charge, Timestamp};
 
 /// The state of one counter after a check.
@@ -25,33 +26,76 @@ pub struct Usage {
     exceeded: bool,
     pub(crate) role: Role,
     overflow: bool,
+    newcomer: bool,
 }
 
 /// What a store found in the counter of a charge.
+#[derive(Clone, Copy)]
 pub(crate) struct Reading {
     pub used: u64,
     pub counted_at: Timestamp,
     pub reset: Timestamp,
+    /// When enough will have come free for the charge.
+    pub fits_at: Timestamp,
     pub overflow: bool,
+    /// Set if the key is new, under a rule with `newcomers`.
+    pub allowance: Option<Allowance>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    pub left: u64,
+    pub reset: Timestamp,
+}
+
+impl Reading {
+    #[inline]
+    pub fn of_window(used: u64, moment: Moment, end: Timestamp) -> Self {
+        let reset = moment.reset(end);
+        Self {
+            used,
+            counted_at: moment.at,
+            reset,
+            fits_at: reset,
+            overflow: false,
+            allowance: None,
+        }
+    }
+}
+
+impl Allowance {
+    pub fn untouched(charge: &Charge<'_>, moment: Moment) -> Option<Self> {
+        let reset = || moment.reset(charge.rule.limit().window().period_at(moment.at).end);
+        charge.newcomers().map(|left| Self { left, reset: reset() })
+    }
 }
 
 impl Usage {
     /// Tests whether `needed` more units fit.
     #[inline]
-    pub(crate) fn judge(charge: &Charge<'_>, needed: u64, reading: Reading) -> Self {
-        let exceeded = needed > charge.limit.saturating_sub(reading.used);
-        Self {
+    pub(crate) fn judge(charge: &Charge<'_>, needed: u64, reading: &Reading) -> Self {
+        let mut usage = Self {
             rule: charge.rule.id,
             limit: charge.limit,
             used: reading.used,
             spent: 0,
             counted_at: reading.counted_at,
             reset: reading.reset,
-            retry_at: (exceeded && needed <= charge.limit).then_some(reading.reset),
-            exceeded,
+            retry_at: None,
+            exceeded: needed > charge.limit.saturating_sub(reading.used),
             role: charge.role,
             overflow: reading.overflow,
+            newcomer: reading.allowance.is_some(),
+        };
+        let mut fits_at = reading.fits_at;
+        if let Some(Allowance { left: 0, reset }) = reading.allowance.filter(|_| !usage.exceeded) {
+            (usage.exceeded, usage.reset, fits_at) = (true, reset, reset);
         }
+        if usage.exceeded && needed <= charge.limit {
+            let jitter = charge.rule.jitter.as_ref().map(|jitter| jitter.draw(reading.counted_at));
+            usage.retry_at = Some(fits_at + jitter.unwrap_or_default());
+        }
+        usage
     }
 
     /// Records that `cost` was spent, and that the counter rose by `rise` in all.
@@ -85,9 +129,13 @@ impl Usage {
         self.used
     }
 
-    /// The units left in the window.
+    /// The units left in the window. A newcomer that must wait for a place has none.
     pub fn remaining(&self) -> u64 {
-        self.limit.saturating_sub(self.used)
+        if self.newcomer && self.retry_at.is_some() {
+            0
+        } else {
+            self.limit.saturating_sub(self.used)
+        }
     }
 
     /// The units that this check spent: the cost, or 0.
@@ -95,7 +143,7 @@ impl Usage {
         self.spent
     }
 
-    /// When the window ends.
+    /// When the window ends; under a sliding rule, when more units next come free.
     pub fn reset(&self) -> Timestamp {
         self.reset
     }
@@ -115,6 +163,11 @@ impl Usage {
     /// Whether the rule is a [shadow](crate::Rule::shadow) rule.
     pub fn is_shadow(&self) -> bool {
         self.role == Role::Shadow
+    }
+
+    /// Whether the key is new to a rule with [`newcomers`](crate::Rule::newcomers).
+    pub fn is_newcomer(&self) -> bool {
+        self.newcomer
     }
 
     /// Whether the key shares an overflow counter, because the rule is at

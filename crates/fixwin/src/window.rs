@@ -3,6 +3,8 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
+#[cfg(feature = "calendar")]
+use crate::calendar::Calendar;
 use crate::{LimitError, Timestamp};
 
 pub(crate) const SECOND: u64 = 1000;
@@ -22,6 +24,9 @@ const UNITS: [(u64, &[&str]); 5] = [
 
 /// How time is cut up. Windows of length `W` are `[n·W, (n+1)·W)`, counted from the Unix epoch.
 ///
+/// With the feature `calendar`, `day`, `week`, `month` and `year` are read as those of the calendar.
+/// Weeks start on Monday.
+///
 /// ```
 /// use fixwin::Window;
 /// use std::time::Duration;
@@ -34,6 +39,8 @@ const UNITS: [(u64, &[&str]); 5] = [
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Window {
     millis: u64,
+    #[cfg(feature = "calendar")]
+    calendar: Option<Calendar>,
 }
 
 impl Window {
@@ -50,10 +57,49 @@ impl Window {
     }
 
     pub(crate) const fn of_millis(millis: u64) -> Self {
-        Self { millis }
+        Self {
+            millis,
+            #[cfg(feature = "calendar")]
+            calendar: None,
+        }
     }
 
-    /// The length of one window.
+    /// Moves a calendar window from UTC to the time zone with this IANA name.
+    ///
+    /// ```
+    /// use fixwin::{Limit, Window};
+    ///
+    /// let quota = Limit::new(100_000, "month".parse::<Window>()?.in_timezone("Europe/Berlin")?)?;
+    /// # Ok::<(), fixwin::LimitError>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the name is unknown, or this is not a calendar window.
+    #[cfg(feature = "calendar")]
+    pub fn in_timezone(self, name: &str) -> Result<Self, LimitError> {
+        const FIXED: &str = "a window of fixed length is the same everywhere; a time zone needs day, week, month or year";
+        let calendar = self.calendar.ok_or(LimitError::Combination(FIXED))?.in_zone(name)?;
+        Ok(Self { calendar: Some(calendar), ..self })
+    }
+
+    /// The time zone of a calendar window, or `None` for a window of fixed length.
+    pub fn timezone(&self) -> Option<&str> {
+        #[cfg(feature = "calendar")]
+        if let Some(calendar) = &self.calendar {
+            return Some(calendar.zone_name());
+        }
+        None
+    }
+
+    /// What tells this window from others in a rule's id. It must never change.
+    pub(crate) fn identity(&self) -> String {
+        match self.timezone() {
+            Some(zone) if (self.millis, zone) != (DAY, "UTC") => format!("{self}@{zone}"),
+            _ => self.millis.to_string(),
+        }
+    }
+
+    /// The length of one window. A calendar month counts as 30 days, and a year as 365.
     pub const fn length(&self) -> Duration {
         Duration::from_millis(self.millis)
     }
@@ -69,6 +115,12 @@ impl Window {
     }
 
     pub(crate) fn period_at(&self, instant: Timestamp) -> Period {
+        #[cfg(feature = "calendar")]
+        if let Some(period) =
+            self.calendar.as_ref().and_then(|calendar| calendar.period_at(instant))
+        {
+            return period;
+        }
         let start = instant.0 - instant.0 % self.millis;
         Period { start: Timestamp(start), end: Timestamp(start + self.millis) }
     }
@@ -94,6 +146,10 @@ impl FromStr for Window {
     /// Reads `500ms`, `1 h` or `2h30m`. A unit alone, such as `minute`, is one of that unit.
     fn from_str(text: &str) -> Result<Self, LimitError> {
         let text = text.trim();
+        #[cfg(feature = "calendar")]
+        if let Some(calendar) = Calendar::named(text) {
+            return Ok(Self { millis: calendar.usual_millis(), calendar: Some(calendar) });
+        }
         let millis = unit_millis(text).or_else(|| sum_of_terms(text));
         let millis = millis.ok_or_else(|| LimitError::WindowSyntax(text.to_owned()))?;
         Self::new(Duration::from_millis(millis))
@@ -122,6 +178,10 @@ fn sum_of_terms(mut text: &str) -> Option<u64> {
 
 impl fmt::Display for Window {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        #[cfg(feature = "calendar")]
+        if let Some(calendar) = &self.calendar {
+            return f.write_str(calendar.name());
+        }
         let mut rest = self.millis;
         for (length, spellings) in UNITS {
             if rest >= length {

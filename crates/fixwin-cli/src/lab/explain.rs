@@ -51,23 +51,42 @@ impl Demand {
 
     /// The global rule, and a per-client rule if there is a limit for it.
     pub fn policy(&self, sizing: &Sizing) -> String {
-        self.policy_of(self.user_limit, Some(sizing.limit))
+        self.policy_of([(self.user_limit, String::new()), (Some(sizing.limit), String::new())])
     }
 
-    fn policy_of(&self, user_limit: Option<u64>, global_limit: Option<u64>) -> String {
-        let rule = |name, limit| {
-            format!("  - name: {name}\n    limit: {limit}\n    window: {}\n", self.window)
-        };
-        let per_client = user_limit.map(|limit| rule("per-client", limit) + "    per: ip\n");
-        let global = global_limit.map(|limit| rule("global", limit));
-        format!("rules:\n{}{}", per_client.unwrap_or_default(), global.unwrap_or_default())
+    /// Takes the limit and the further fields of the per-client rule, and of the global one.
+    fn policy_of(&self, rules: [(Option<u64>, String); 2]) -> String {
+        let rules = rules
+            .into_iter()
+            .zip([("per-client", "    per: ip\n"), ("global", "")])
+            .filter_map(|((limit, fields), (name, per))| {
+                Some(format!(
+                    "  - name: {name}\n    limit: {}\n    window: {}\n{per}{fields}",
+                    limit?, self.window
+                ))
+            });
+        format!("rules:\n{}", rules.collect::<String>())
     }
 }
 
 impl Scenario {
     /// The rules that the simulation runs.
     pub fn policy(&self, sizing: &Sizing) -> String {
-        self.demand.policy_of(self.user_limit(sizing), self.global_limit(sizing))
+        let lines = |fields: [Option<String>; 2]| {
+            fields.iter().flatten().map(|field| format!("    {field}\n")).collect::<String>()
+        };
+        let common = lines([
+            self.sliding.then(|| "sliding: true".into()),
+            self.retry_jitter.as_ref().map(|time| format!("retry_jitter: {time}")),
+        ]);
+        let keyed = lines([
+            self.stagger.then(|| "stagger: true".into()),
+            self.newcomers.map(|count| format!("newcomers: {count}")),
+        ]);
+        self.demand.policy_of([
+            (self.user_limit(sizing), keyed + &common),
+            (self.global_limit(sizing), common),
+        ])
     }
 }
 

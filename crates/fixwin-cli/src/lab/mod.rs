@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod explain;
+mod limiter;
 mod scenario;
 mod simulation;
 mod sizing;

@@ -1,4 +1,5 @@
 use clap::ValueEnum;
+use fixwin::{Limit, Window};
 
 use super::{Demand, Sizing};
 use crate::number;
@@ -21,6 +22,18 @@ pub struct Scenario {
     /// What a refused request does
     #[arg(long, value_enum, default_value = "none")]
     pub retry: Retry,
+    /// Remedy: the limits hold in any window-long stretch
+    #[arg(long)]
+    pub sliding: bool,
+    /// Remedy: each client's own windows start at a time of their own
+    #[arg(long)]
+    pub stagger: bool,
+    /// Remedy: retries are spread over this much time after the reset
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub retry_jitter: Option<Window>,
+    /// Remedy: at most this many new accounts in a window
+    #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = |text: &str| number::whole(text, 1..=Limit::MAX))]
+    pub newcomers: Option<u64>,
     /// The length of the run
     #[arg(long, value_name = "N", default_value = "12", allow_hyphen_values = true, value_parser = |text: &str| number::whole(text, 1..=10_000))]
     pub windows: u64,

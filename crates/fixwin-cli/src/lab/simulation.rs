@@ -1,9 +1,9 @@
 //! Drives the real limiter on a virtual clock.
 
-use fixwin::{Charge, Decision, Limit, MemoryStore, Rule, Timestamp};
 use serde::Serialize;
 
 use super::arrivals::{ATTACKER, Arrival, Arrivals, CLIENTS};
+use super::limiter::{Fate, Limiter};
 use super::scenario::{Attacker, Retry};
 use super::{Infeasible, Scenario, Stretch};
 
@@ -91,7 +91,7 @@ pub fn simulate(scenario: &Scenario, detail: Detail) -> Result<Run, Infeasible> 
     let timed_attack = (scenario.attacker == Attacker::Boundary).then_some(window as f64);
     let mut arrivals =
         Arrivals::new(rates.map(|rate| rate / scale as f64), timed_attack, scenario.seed);
-    let limiter = Limiter::new(scenario, &run);
+    let limiter = Limiter::new(scenario, &run)?;
     let mut recorder =
         Recorder { run, window, detail, stretch: Stretch::default(), frame: Frame::default() };
 
@@ -116,65 +116,6 @@ pub fn simulate(scenario: &Scenario, detail: Detail) -> Result<Run, Infeasible> 
             arrivals.retry(arrival.client, arrival.millis + wait.as_millis() as u64);
         }
         recorder.record(&arrival, limiter.fate(&decision));
-    }
-}
-
-/// A store of the run's own, so that no live counter is touched.
-struct Limiter {
-    store: MemoryStore,
-    per_user: Option<Rule>,
-    global: Option<Rule>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    Allowed,
-    RefusedByOwn,
-    RefusedByShared,
-}
-
-impl Limiter {
-    fn new(scenario: &Scenario, run: &Run) -> Self {
-        let rule = |name, limit: Option<u64>| {
-            // Rounded down, so that the scaled counts stay within the real limit.
-            let limit =
-                Limit::new((limit? / run.scale).max(1), scenario.demand.window.clone()).ok()?;
-            Some(Rule::new(name, limit).max_keys(usize::MAX))
-        };
-        Self {
-            store: MemoryStore::new(),
-            per_user: rule("per-client", run.user_limit),
-            global: rule("global", run.global_limit),
-        }
-    }
-
-    fn check(&self, account: u64, millis: u64) -> Decision {
-        let now = Timestamp::from_millis(millis);
-        match (
-            self.per_user.as_ref().map(|rule| rule.key(account)),
-            self.global.as_ref().map(Rule::shared),
-        ) {
-            (Some(own), Some(shared)) => self.store.check_at(&[own, shared], now),
-            (own, shared) => self.store.check_at(own.or(shared).as_slice(), now),
-        }
-    }
-
-    fn fate(&self, decision: &Decision) -> Fate {
-        match decision.usages().first() {
-            _ if decision.is_allowed() => Fate::Allowed,
-            Some(own) if self.per_user.is_some() && own.is_exceeded() => Fate::RefusedByOwn,
-            _ => Fate::RefusedByShared,
-        }
-    }
-
-    fn levels(&self, millis: u64) -> [u64; 4] {
-        let used = |charge: Charge<'_>| {
-            self.store.peek_at(&[charge], Timestamp::from_millis(millis)).usages()[0].used()
-        };
-        let [a, b, attacker] =
-            [0, 1, 2].map(|account: u64| self.per_user.as_ref().map(|rule| rule.key(account)));
-        [a, b, attacker, self.global.as_ref().map(Rule::shared)]
-            .map(|charge| charge.map_or(0, used))
     }
 }
 

@@ -11,12 +11,13 @@ pub struct Stretch {
 impl Stretch {
     /// Adds `units` at `now`, which never goes back, and gives the total of the span that ends there.
     pub fn add(&mut self, now: u64, units: u64, span: u64) -> u64 {
+        self.total_at(now, span);
         match self.recent.back_mut() {
             Some((latest, count)) if *latest == now => *count += units,
             _ => self.recent.push_back((now, units)),
         }
         self.total += units;
-        self.total_at(now, span)
+        self.total
     }
 
     /// The units in `(now - span, now]`.

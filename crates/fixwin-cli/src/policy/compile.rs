@@ -4,12 +4,12 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use fixwin::http::{HeaderStyle, TrustedProxies};
-use fixwin::{Limit, OnStoreError, Rule};
+use fixwin::{Limit, OnStoreError, Rule, Window};
 use serde_saphyr::Spanned;
 
 use super::condition::{Condition, Effect, Pattern, parse_range};
 use super::file::{OneOrMany, PolicyFile, RuleEntry, Tests, Text};
-use super::{Attribute, AttributeIndex, Missing, Override, Policy, PolicyRule};
+use super::{Attribute, AttributeIndex, Missing, Override, Policy, PolicyRule, remedies};
 use crate::number;
 use crate::yaml::{Document, InvalidFile, Mistake};
 
@@ -36,6 +36,7 @@ impl Policy {
             index: 0,
             per,
             free_statuses: Vec::new(),
+            remedies: Vec::new(),
             when: None,
             unless: None,
             overrides: Vec::new(),
@@ -112,6 +113,7 @@ impl Policy {
                 "the rule has no `per`, so nothing can be missing",
             ));
         }
+        let (rule, remedies) = remedies::apply(entry, rule, !per.is_empty())?;
         let mut overrides = Vec::new();
         for other in &entry.overrides {
             let limit = whole(&other.limit, "limit", 0..=Limit::MAX)?;
@@ -125,6 +127,7 @@ impl Policy {
                 .as_ref()
                 .map_or(Ok(Vec::new()), |list| each(list, "free_statuses", status))?,
             rule,
+            remedies,
             index: self.rules.len(),
             per: per.into_iter().map(|attribute| self.intern(attribute)).collect(),
             when: entry
@@ -146,7 +149,11 @@ impl Policy {
     fn library_rule(&self, entry: &RuleEntry) -> Result<Rule, Mistake> {
         let name = judged(&entry.name, "name", |name| self.new_name(name))?;
         let amount = whole(&entry.limit, "limit", 0..=Limit::MAX)?;
-        let limit = judged(&entry.window, "window", |window| Limit::new(amount, window.parse()?))?;
+        let mut window = judged(&entry.window, "window", str::parse::<Window>)?;
+        if let Some(zone) = &entry.timezone {
+            window = judged(zone, "timezone", |zone| window.in_timezone(zone))?;
+        }
+        let limit = judged(&entry.limit, "limit", |_| Limit::new(amount, window))?;
         let mut rule = Rule::new(name, limit).shadow(entry.shadow);
         if let Some(max_keys) = &entry.max_keys {
             rule = rule.max_keys(whole(max_keys, "max_keys", 1..=u32::MAX.into())? as usize);
@@ -236,7 +243,7 @@ fn on_store_error(name: &str) -> Result<OnStoreError, String> {
     }
 }
 
-fn judged<T, E: Display>(
+pub fn judged<T, E: Display>(
     text: &Text,
     field: &str,
     read: impl FnOnce(&str) -> Result<T, E>,
@@ -244,7 +251,7 @@ fn judged<T, E: Display>(
     read(text.value.trim()).map_err(|cause| Mistake::new(text, field, cause))
 }
 
-fn whole(text: &Text, field: &str, range: RangeInclusive<u64>) -> Result<u64, Mistake> {
+pub fn whole(text: &Text, field: &str, range: RangeInclusive<u64>) -> Result<u64, Mistake> {
     judged(text, field, |text| number::whole(text, range))
 }
 

@@ -13,12 +13,15 @@ impl Policy {
         } else {
             format!("for each {key}")
         };
-        let mut lines = vec![format!("{} per {} {whom}", grouped(limit.amount()), limit.window())];
+        let zone = limit.window().timezone().map(|zone| format!(" ({zone})")).unwrap_or_default();
+        let mut lines =
+            vec![format!("{} per {}{zone} {whom}", grouped(limit.amount()), limit.window())];
         lines.extend(rule.when.iter().map(|when| format!("when {}", when.in_words)));
         lines.extend(rule.unless.iter().map(|unless| format!("unless {}", unless.in_words)));
         for other in &rule.overrides {
             lines.push(format!("{} instead when {}", grouped(other.limit), other.when.in_words));
         }
+        lines.extend_from_slice(&rule.remedies);
         if rule.cost > 1 {
             lines.push(format!("each request costs {}", grouped(rule.cost)));
         }

@@ -41,6 +41,11 @@ pub struct RuleEntry {
     pub shadow: bool,
     pub missing: Option<Spanned<Missing>>,
     pub free_statuses: Option<Spanned<OneOrMany>>,
+    pub timezone: Option<Text>,
+    pub sliding: Option<Spanned<bool>>,
+    pub stagger: Option<Spanned<bool>>,
+    pub retry_jitter: Option<Text>,
+    pub newcomers: Option<Text>,
     pub max_keys: Option<Text>,
 }
 

@@ -9,6 +9,7 @@ mod glob;
 mod key;
 mod normalize;
 mod plan;
+mod remedies;
 mod request;
 
 use fixwin::http::{HeaderStyle, TrustedProxies};
@@ -51,6 +52,8 @@ pub struct PolicyRule {
     pub index: usize,
     pub per: Vec<AttributeIndex>,
     pub free_statuses: Vec<u16>,
+    /// The remedies that the rule has, in words.
+    remedies: Vec<String>,
     when: Option<Condition>,
     unless: Option<Condition>,
     overrides: Vec<Override>,

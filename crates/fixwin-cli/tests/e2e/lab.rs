@@ -206,3 +206,35 @@ fn retries_fill_the_window_at_once() {
         );
     }
 }
+
+#[test]
+fn sliding_holds_the_boundary_attack_to_the_limit() {
+    simulated("--attacker boundary --sliding").iter().for_each(|run| assert!(run.stretch() <= 1.0));
+}
+
+#[test]
+fn newcomers_spare_the_users_from_rotation() {
+    for run in simulated("--counters both --rotate --newcomers 1000") {
+        let later_windows = run.0["windows"].as_array().unwrap().iter().skip(1);
+        let refused: f64 = later_windows
+            .map(|window| {
+                number(&window["refused_by_client"][0]) + number(&window["refused_by_client"][1])
+            })
+            .sum();
+        assert!(
+            refused < 0.01 * number(&run.0["clients"][0]["sent"]) && run.refused_shares()[2] > 0.8
+        );
+    }
+    assert!(
+        fixwin(&["simulate", "--newcomers", "5"])
+            .stderr
+            .contains("--newcomers: this is for per-user counters")
+    );
+}
+
+#[test]
+fn jitter_turns_the_retry_crowd_into_a_stream() {
+    for run in simulated("--retry reset --retry-jitter 5s") {
+        assert!(run.each_window("exhausted_after_s").all(|after| after > 1.0));
+    }
+}

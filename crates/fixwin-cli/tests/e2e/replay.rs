@@ -92,6 +92,21 @@ fn report_shows_what_slipped_through_a_boundary() {
             .stdout
             .contains("10 allowed to 192.0.2.1 within one window's length, 2.00 × the limit")
     );
+    let sliding = files
+        .replay(&log, &policy.replace("per: ip", "per: ip, sliding: true"), &["--json"])
+        .json();
+    assert_eq!(pick(&sliding["rules"][0], ["refused", "busiest_stretch"]), [8, 5]);
+    let daily = files
+        .replay(
+            &log,
+            &policy.replace("1m", "day, timezone: Asia/Tehran, newcomers: 1"),
+            &["--json"],
+        )
+        .json();
+    assert_eq!(
+        (&daily["refused"], &daily["rules"][0]["busiest_window"]["start"]),
+        (&json!(10), &json!("2026-03-08T20:30:00Z"))
+    );
     let free = files
         .replay(&log, &policy.replace("per: ip", "per: ip, free_statuses: 200"), &["--json"])
         .json();

@@ -51,6 +51,10 @@ fn mistake_is_named_with_its_file_line_and_field() {
         ("when: { path: [] }", "when.path: the list is empty"),
         ("when: { header.x-version: 1.10 }", "put it in quotes"),
         ("unless: {}", "unless: no attribute is named"),
+        ("stagger: true", "stagger: one shared counter"),
+        ("newcomers: 5", "newcomers: one shared counter"),
+        ("timezone: Europe/Berlin", "timezone: a window of fixed length"),
+        ("retry_jitter: 2", "retry_jitter: \"2\" is not a length of time"),
         ("window: 2s", "duplicate"),
     ] {
         let error =
@@ -64,6 +68,15 @@ fn mistake_is_named_with_its_file_line_and_field() {
     }
     for (text, cause) in [
         ("", "policy.yaml"),
+        (
+            "rules: [{ name: a, limit: 5, window: month, sliding: true }]",
+            "sliding: a calendar window",
+        ),
+        ("rules: [{ name: a, limit: 5, window: day, timezone: Berlin }]", "not a known time zone"),
+        (
+            "rules: [{ name: a, limit: 5, window: 1s, per: ip, sliding: true, stagger: true }]",
+            "stagger: a sliding rule",
+        ),
         ("rules: []", "a policy has 1 to 2000 rules"),
         ("rules: [{ name: a, limit: 5 }]", "missing field `window`"),
         ("rules: [{ name: a, limit: -5, window: 1s }]", "limit: \"-5\""),

@@ -90,7 +90,9 @@ impl<'a> Answer<'a> {
             ),
         };
         // GitHub's clients know a rate limit by these first words.
-        Some(format!("API rate limit exceeded for rule {}. {advice}", name_of(charge)))
+        let whom =
+            if usage.is_newcomer() && usage.remaining() == 0 { "new clients under " } else { "" };
+        Some(format!("API rate limit exceeded for {whom}rule {}. {advice}", name_of(charge)))
     }
 
     /// Sets the headers of each style, and on a refusal `Retry-After` and `Cache-Control`.

@@ -6,16 +6,18 @@ use std::sync::{Arc, Weak};
 use crossbeam_utils::CachePadded;
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::counts::Fingerprint;
 use super::janitor::Sweep;
 use super::shard::Shard;
 use super::table::{Census, Count, Table};
-use crate::rule::RuleId;
+use crate::rule::{RuleId, Shape};
+use crate::schedule::{SLICES, Schedule};
 use crate::steady_clock::SteadyClock;
-use crate::usage::Reading;
-use crate::{Charge, Refund, Rule, Timestamp, Usage};
+use crate::usage::{Allowance, Reading};
+use crate::{Charge, Refund, Rule, Timestamp, Usage, Window};
 
 pub(super) const SHARDS: usize = 64;
 
@@ -26,7 +28,27 @@ pub(crate) struct Counters {
     seed: u64,
     secret: SharedSeed,
     censuses: Mutex<Vec<(Timestamp, Weak<AtomicUsize>)>>,
+    pub(super) admissions: Mutex<Admissions>,
     shards: [CachePadded<Mutex<Shard>>; SHARDS],
+}
+
+/// The newcomers of the latest window.
+#[derive(Default)]
+pub(super) struct Admissions {
+    window_end: Timestamp,
+    pub count: u64,
+}
+
+impl Admissions {
+    pub fn deduct_from(&mut self, reading: &mut Reading, window: &Window) {
+        let Some(allowance) = &mut reading.allowance else { return };
+        // A reading from just before the boundary may arrive late, and must not bring its window back.
+        let end = window.period_at(reading.counted_at).end;
+        if end > self.window_end || self.window_end.since(end) > 2 * window.length() {
+            *self = Self { window_end: end, count: 0 };
+        }
+        allowance.left = allowance.left.saturating_sub(self.count);
+    }
 }
 
 impl Counters {
@@ -39,6 +61,7 @@ impl Counters {
             seed: random.hash_one(0),
             secret: SharedSeed::from_u64(random.hash_one(1)),
             censuses: Mutex::default(),
+            admissions: Mutex::default(),
             shards: std::array::from_fn(|_| CachePadded::default()),
         }
     }
@@ -56,22 +79,27 @@ impl Counters {
     }
 
     #[inline]
-    pub(super) fn lock(&self, key: Fingerprint) -> MutexGuard<'_, Shard> {
-        self.shards[shard_of(key)].lock()
+    pub(super) fn shard(&self, key: Fingerprint) -> &Mutex<Shard> {
+        &self.shards[shard_of(key)]
     }
 
-    /// The whole check of a lone charge whose key already has a counter in this window, which is
-    /// most checks. Otherwise `None`, with nothing spent.
+    /// The whole check of a lone charge whose key already has a counter in this aligned window,
+    /// which is most checks. Otherwise `None`, with nothing spent.
     #[inline]
     pub fn check_known_key(&self, charge: &Charge<'_>, now: Timestamp) -> Option<Usage> {
+        if self.rule.shape != Shape::Aligned {
+            return None;
+        }
         let key = self.fingerprint(charge);
-        let mut shard = self.lock(key);
+        let mut shard = self.shard(key).lock();
         let moment = self.clock.observe(now, self.rule.limit().window());
         let table = shard.tables.last_mut().filter(|table| table.period.contains(moment.at))?;
-        let reset = moment.reset(table.period.end);
         let count = table.counts.get_mut(key)?;
-        let reading = Reading { used: *count, counted_at: moment.at, reset, overflow: false };
-        let mut usage = Usage::judge(charge, charge.cost, reading);
+        let mut usage = Usage::judge(
+            charge,
+            charge.cost,
+            &Reading::of_window(*count, moment, table.period.end),
+        );
         if !usage.is_exceeded() {
             usage.spend(charge.cost, charge.cost);
             *count = usage.used();
@@ -79,21 +107,42 @@ impl Counters {
         Some(usage)
     }
 
-    pub(super) fn read(&self, shard: &mut Shard, key: Fingerprint, now: Timestamp) -> Reading {
-        let window = self.rule.limit().window();
-        let moment = self.clock.observe(now, window);
-        let (count, period) = match shard.table_at(moment.at) {
-            Some(table) => (table.count(key), table.period),
-            None => (Count::Absent, window.period_at(moment.at)),
-        };
-        Reading {
-            used: count.units(),
-            counted_at: moment.at,
-            reset: moment.reset(period.end),
-            overflow: matches!(count, Count::Overflow(_)),
+    #[inline]
+    pub(super) fn read(
+        &self,
+        shard: &Shard,
+        key: Fingerprint,
+        charge: &Charge<'_>,
+        now: Timestamp,
+    ) -> Reading {
+        let (schedule, moment) =
+            (Schedule::of(charge), self.clock.observe(now, self.rule.limit().window()));
+        let own_time = schedule.own_time(moment.at);
+        let (mut counts, mut current) = (SmallVec::<[_; SLICES as usize + 1]>::new(), None);
+        let (mut is_known, mut overflow) = (false, false);
+        for table in shard.tables.iter().filter(|table| table.period.start <= own_time) {
+            let is_counted = moment.at < schedule.counts_until(table.period);
+            if is_counted || (!is_known && moment.at < schedule.matters_until(table.period)) {
+                let count = table.count(key);
+                // An overflow counter vouches for nobody: others have spent in it.
+                is_known |= matches!(count, Count::Own(_));
+                if is_counted {
+                    overflow |= matches!(count, Count::Overflow(_));
+                    counts.push((table.period, count.units()));
+                    current = Some(table.period).filter(|period| period.contains(own_time));
+                }
+            }
         }
+        let current = current.unwrap_or_else(|| schedule.period_at(moment.at));
+        let mut reading = schedule.reading(charge, moment, current, counts.iter().copied());
+        reading.overflow = overflow;
+        if !is_known {
+            reading.allowance = Allowance::untouched(charge, moment);
+        }
+        reading
     }
 
+    #[inline]
     pub(super) fn add(
         &self,
         shard: &mut Shard,
@@ -102,12 +151,14 @@ impl Counters {
         at: Timestamp,
         retired: &mut Vec<Table>,
     ) {
-        let table = match shard.table_at(at) {
+        let schedule = Schedule::of(charge);
+        let table = match shard.table_holding(schedule.own_time(at)) {
             Some(table) => table,
             None => {
-                shard.retire(at, retired);
-                let period = self.rule.limit().window().period_at(at);
-                shard.open(period, || Table::new(period, self.census(period.start)))
+                shard.retire(at, self.rule.limit().window(), retired);
+                let period = schedule.period_at(at);
+                let expires = Schedule::latest(charge.rule).matters_until(period);
+                shard.open(period, || Table::new(period, expires, self.census(period.start)))
             }
         };
         table.add(key, charge.cost, charge.rule.max_keys);
@@ -126,14 +177,15 @@ impl Counters {
 
     pub fn refund(&self, refund: &Refund<'_>) {
         let key = self.fingerprint(&refund.charge);
-        if let Some(table) = self.lock(key).table_at(refund.counted_at) {
+        let own_time = Schedule::of(&refund.charge).own_time(refund.counted_at);
+        if let Some(table) = self.shard(key).lock().table_holding(own_time) {
             table.subtract(key, refund.charge.cost);
         }
     }
 
     pub fn reset(&self, counter: &Charge<'_>) {
         let key = self.fingerprint(counter);
-        for table in &mut self.lock(key).tables {
+        for table in &mut self.shard(key).lock().tables {
             table.subtract(key, u64::MAX);
         }
     }
@@ -161,7 +213,7 @@ impl Sweep for Counters {
             let mut shard = shard.lock();
             if !shard.tables.is_empty() {
                 let moment = self.clock.observe(Timestamp::coarse(), self.rule.limit().window());
-                shard.retire(moment.at, &mut retired);
+                shard.retire(moment.at, self.rule.limit().window(), &mut retired);
             }
         }
     }

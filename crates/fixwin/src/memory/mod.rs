@@ -25,7 +25,12 @@ const COARSE_LAG: Duration = Duration::from_millis(50);
 #[inline]
 pub(crate) fn on_system_clock(decide: impl Fn(Timestamp) -> Decision) -> Decision {
     let mut decision = decide(Timestamp::coarse());
-    if !decision.is_allowed() && decision.retry_after().is_some_and(|wait| wait <= COARSE_LAG) {
+    if !decision.is_allowed()
+        && decision
+            .usages()
+            .iter()
+            .any(|usage| usage.is_exceeded() && usage.reset().since(decision.at()) <= COARSE_LAG)
+    {
         decision = decide(Timestamp::now());
     }
     decision

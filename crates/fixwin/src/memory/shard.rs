@@ -1,6 +1,6 @@
 use super::table::Table;
-use crate::Timestamp;
 use crate::window::Period;
+use crate::{Timestamp, Window};
 
 /// The tables behind one lock, oldest first.
 #[derive(Debug, Default)]
@@ -9,7 +9,7 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    pub fn table_at(&mut self, instant: Timestamp) -> Option<&mut Table> {
+    pub fn table_holding(&mut self, instant: Timestamp) -> Option<&mut Table> {
         self.tables.iter_mut().rfind(|table| table.period.contains(instant))
     }
 
@@ -22,8 +22,11 @@ impl Shard {
         &mut self.tables[index]
     }
 
-    /// Moves the tables that no longer count to `retired`, to be freed outside the lock.
-    pub fn retire(&mut self, now: Timestamp, retired: &mut Vec<Table>) {
-        retired.extend(self.tables.extract_if(.., |table| !table.period.contains(now)));
+    /// Moves the tables that no longer matter to `retired`, to be freed outside the lock. Those more
+    /// than a window ahead are left over from a wrong clock.
+    pub fn retire(&mut self, now: Timestamp, window: &Window, retired: &mut Vec<Table>) {
+        retired.extend(self.tables.extract_if(.., |table| {
+            table.expires <= now || table.period.start > now + window.length()
+        }));
     }
 }

@@ -3,6 +3,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::counters::SHARDS;
 use super::counts::{Counts, Fingerprint};
+use crate::Timestamp;
 use crate::window::Period;
 
 const OVERFLOW_COUNTERS: usize = 65_536 / SHARDS;
@@ -14,6 +15,8 @@ pub(super) type Census = Arc<AtomicUsize>;
 #[derive(Debug)]
 pub(super) struct Table {
     pub period: Period,
+    /// When it matters to no key any more.
+    pub expires: Timestamp,
     pub counts: Counts,
     census: Census,
     /// Once this exists no key is inserted, or a key that has spent here would start again from 0.
@@ -38,8 +41,8 @@ impl Count {
 }
 
 impl Table {
-    pub fn new(period: Period, census: Census) -> Self {
-        Self { period, counts: Counts::new(), census, overflow: None }
+    pub fn new(period: Period, expires: Timestamp, census: Census) -> Self {
+        Self { period, expires, counts: Counts::new(), census, overflow: None }
     }
 
     pub fn count(&self, key: Fingerprint) -> Count {

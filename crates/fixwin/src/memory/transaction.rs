@@ -1,5 +1,8 @@
-use super::counters::{Counters, shard_of};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::counters::{Admissions, Counters, shard_of};
 use crate::charge::Role;
+use crate::usage::Reading;
 use crate::{Charge, Decision, PerCharge, Timestamp};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,30 +38,84 @@ fn under_all_locks(
 ) -> Decision {
     // Declared before the guards, so that it is freed after they are released.
     let mut retired = Vec::new();
-    let each = || 0..charges.len();
-    let keys: PerCharge<_> = each().map(|i| counters[i].fingerprint(&charges[i])).collect();
-    let lock_of = |i: usize| (charges[i].rule.id, shard_of(keys[i]));
+    let (mut keys, mut wanted) = (PerCharge::new(), PerCharge::new());
+    for (index, (charge, counters)) in charges.iter().zip(counters).enumerate() {
+        let key = counters.fingerprint(charge);
+        keys.push(key);
+        wanted.push(((charge.rule.id(), shard_of(key)), index, counters.shard(key)));
+    }
+    let mut shards = Locks::new(charges.len());
+    shards.take(&mut wanted);
 
-    // Ascending order, so two requests cannot wait on each other.
-    let mut order: PerCharge<usize> = each().collect();
-    order.sort_unstable_by_key(|&i| lock_of(i));
-    let mut guards = PerCharge::new();
-    let mut guard_of = PerCharge::from_elem(0, charges.len());
-    for sharing in order.chunk_by(|&a, &b| lock_of(a) == lock_of(b)) {
-        sharing.iter().for_each(|&i| guard_of[i] = guards.len());
-        guards.push(counters[sharing[0]].lock(keys[sharing[0]]));
+    let mut readings = PerCharge::<Reading>::new();
+    // Only new keys lock their rule's allowance, and always after the shards.
+    let (mut allowances, mut wanted) = (Locks::<Admissions>::new(charges.len()), PerCharge::new());
+    for (index, charge) in charges.iter().enumerate() {
+        readings.push(counters[index].read(shards.of(index), keys[index], charge, now));
+        if readings[index].allowance.is_some() {
+            wanted.push(((charge.rule.id(), 0), index, &counters[index].admissions));
+        }
+    }
+    if !wanted.is_empty() {
+        allowances.take(&mut wanted);
+        for &(_, index, _) in &wanted {
+            allowances
+                .of(index)
+                .deduct_from(&mut readings[index], charges[index].rule.limit().window());
+        }
     }
 
-    let readings = each().map(|i| counters[i].read(&mut guards[guard_of[i]], keys[i], now));
-    let mut decision = Decision::judge(charges, readings, now);
+    let mut decision = Decision::judge(charges, &readings, now);
     if action == Action::Spend {
         decision.spend(charges);
-        for (i, usage) in
+        for (index, usage) in
             decision.usages().iter().enumerate().filter(|(_, usage)| usage.spent() > 0)
         {
-            let shard = &mut guards[guard_of[i]];
-            counters[i].add(shard, keys[i], &charges[i], usage.counted_at(), &mut retired);
+            counters[index].add(
+                shards.of(index),
+                keys[index],
+                &charges[index],
+                usage.counted_at(),
+                &mut retired,
+            );
+            if usage.is_newcomer() {
+                allowances.of(index).count += 1;
+            }
         }
     }
     decision
+}
+
+/// The locks of one transaction, some of which several charges share.
+struct Locks<'a, T> {
+    guards: PerCharge<MutexGuard<'a, T>>,
+    guard_of_charge: PerCharge<usize>,
+}
+
+/// A lock's rank, the position of a charge that needs it, and the lock.
+type Wanted<'a, T> = ((u64, usize), usize, &'a Mutex<T>);
+
+impl<'a, T> Locks<'a, T> {
+    #[inline]
+    fn new(charges: usize) -> Self {
+        Self { guards: PerCharge::new(), guard_of_charge: PerCharge::from_elem(0, charges) }
+    }
+
+    #[inline]
+    fn take(&mut self, wanted: &mut [Wanted<'a, T>]) {
+        // Ascending order, so two requests cannot wait on each other.
+        wanted.sort_unstable_by_key(|(rank, ..)| *rank);
+        let mut latest = None;
+        for &(rank, charge, lock) in &*wanted {
+            if latest.replace(rank) != Some(rank) {
+                self.guards.push(lock.lock());
+            }
+            self.guard_of_charge[charge] = self.guards.len() - 1;
+        }
+    }
+
+    #[inline]
+    fn of(&mut self, charge: usize) -> &mut T {
+        &mut self.guards[self.guard_of_charge[charge]]
+    }
 }

@@ -7,7 +7,7 @@ use redis::{Cmd, ErrorKind, RedisResult, Script, ServerErrorKind};
 use super::RedisOptions;
 use super::clock::RedisClock;
 use super::connection::Connection;
-use super::job::{Entry, Failure, Job, Outcome, Reply};
+use super::job::{Entry, Failure, Job, Operation, Outcome, Reply};
 use crate::charge::Role;
 
 /// How far a job's time may be from Redis's. Counters outlive their windows by at least this, so a
@@ -38,9 +38,18 @@ pub(super) async fn run(
     let Some(numbers) = numbers.get(3..) else {
         return Ok(vec![Err(Failure::TurnedBack); jobs.len()]);
     };
-    let mut outcomes =
-        numbers.iter().map(|number| Outcome { count: number / 2, spent: number % 2 == 1 });
-    Ok(jobs.iter().map(|job| Ok(outcomes.by_ref().take(job.entries.len()).collect())).collect())
+    let mut numbers = numbers.iter().copied();
+    Ok(jobs
+        .iter()
+        .map(|job| Ok(job.entries.iter().map(|entry| outcome(entry, &mut numbers)).collect()))
+        .collect())
+}
+
+fn outcome(entry: &Entry, numbers: &mut impl Iterator<Item = u64>) -> Outcome {
+    let own = numbers.next().unwrap_or(0);
+    let others = numbers.take(entry.others.len()).collect();
+    let admitted = entry.allowance.and_then(|_| numbers.next()).unwrap_or(0);
+    Outcome { count: own / 4, is_new: own & 2 != 0, spent: own & 1 != 0, others, admitted }
 }
 
 fn command(verb: &str, script: &str, jobs: &[&Job], options: &RedisOptions) -> Cmd {
@@ -63,14 +72,31 @@ fn command(verb: &str, script: &str, jobs: &[&Job], options: &RedisOptions) -> C
     let marker_secs = 2 * TOLERANCE_SECS + 4 * (options.timeout.as_secs().min(3600) + 1);
     // Most jobs differ only in their keys, and each argument costs Redis time.
     for run in jobs.chunk_by(|a, b| a.has_terms_of(b)) {
-        let Job { operation, entries, .. } = run[0];
-        let marker_secs = if operation.marker().is_some() { marker_secs } else { 0 };
-        command.arg(run.len()).arg(operation.name()).arg(marker_secs).arg(entries.len());
-        for Entry { terms, .. } in entries {
+        let Job { operation, marker, entries, .. } = run[0];
+        command
+            .arg(run.len())
+            .arg(operation_name(*operation))
+            .arg(marker.map_or(0, |_| marker_secs))
+            .arg(entries.len());
+        for entry @ Entry { terms, .. } in entries {
             command.arg(terms.limit).arg(terms.cost).arg(terms.ttl_secs).arg(role_name(terms.role));
+            command.arg(entry.keys().count()).arg(1 + entry.others.len()).arg(terms.counted);
+            command
+                .arg(terms.newcomers.map(|limit| limit.to_string()).unwrap_or_default())
+                .arg(terms.allowance_ttl_secs);
         }
     }
     command
+}
+
+fn operation_name(operation: Operation) -> &'static str {
+    match operation {
+        Operation::Spend => "spend",
+        Operation::Peek => "peek",
+        Operation::Refund => "refund",
+        Operation::Undo => "undo",
+        Operation::Probe => "probe",
+    }
 }
 
 fn role_name(role: Role) -> &'static str {

@@ -17,6 +17,9 @@ impl Tag {
     /// No key's digest, and the last in order, so that shared counters are charged last.
     pub const SHARED: Self = Self([0xff; 15]);
 
+    /// Where the newcomers of a rule are counted.
+    pub const NEWCOMERS: Self = Self([0xfe; 15]);
+
     pub fn of(charge: &Charge<'_>) -> Self {
         charge.key.map_or(Self::SHARED, |key| {
             let digest = blake3::hash(key.as_bytes());
@@ -35,6 +38,11 @@ pub(super) struct CounterKey {
 impl CounterKey {
     pub fn new(tag: Tag, rule: u64, start: Timestamp) -> Self {
         Self { tag, rule, start: start.as_millis() }
+    }
+
+    /// What all the periods of one key under one rule have in common.
+    pub fn series(&self) -> (Tag, u64) {
+        (self.tag, self.rule)
     }
 
     /// A key beside the counters of `tag` that nobody else uses.

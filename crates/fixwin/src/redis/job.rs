@@ -6,12 +6,15 @@ use super::counter_key::{CounterKey, Tag};
 use crate::charge::Role;
 use crate::{StoreError, Timestamp};
 
-pub(super) type PerEntry<T> = SmallVec<[T; 2]>;
+pub(super) type PerEntry<T> = SmallVec<[T; 1]>;
 
 /// One atomic step.
 #[derive(Debug, Clone)]
 pub(super) struct Job {
     pub operation: Operation,
+    /// A refund or undo sets this key, and does nothing if it is set already. A probe writes and
+    /// deletes it, which a replica or a full Redis refuses.
+    pub marker: Option<CounterKey>,
     pub entries: PerEntry<Entry>,
     /// What the node took Redis's time to be.
     pub sent_at: Timestamp,
@@ -21,18 +24,20 @@ pub(super) struct Job {
 pub(super) enum Operation {
     Spend,
     Peek,
-    /// If there is a marker, the refund sets it, and does nothing when it is set already.
-    Refund {
-        marker: Option<CounterKey>,
-    },
-    /// Writes and deletes a key, which a replica or a full Redis refuses.
-    Probe(CounterKey),
+    Refund,
+    /// Takes back a step of a check that a later step refused.
+    Undo,
+    Probe,
 }
 
-/// One charge, in its window.
+/// One charge, in its period.
 #[derive(Debug, Clone)]
 pub(super) struct Entry {
     pub key: CounterKey,
+    /// The other periods that count, and then those that only vouch for the key.
+    pub others: Vec<CounterKey>,
+    /// The count of newcomers. Without it, the script takes that to be 0.
+    pub allowance: Option<CounterKey>,
     pub terms: Terms,
 }
 
@@ -42,12 +47,19 @@ pub(super) struct Terms {
     pub cost: u64,
     pub ttl_secs: u64,
     pub role: Role,
+    /// How many of the other periods count.
+    pub counted: usize,
+    pub newcomers: Option<u64>,
+    pub allowance_ttl_secs: u64,
 }
 
 /// What the script found for one entry, and did.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Outcome {
     pub count: u64,
+    pub others: Vec<u64>,
+    pub is_new: bool,
+    pub admitted: u64,
     pub spent: bool,
 }
 
@@ -66,33 +78,30 @@ impl Job {
         self.keys().next().map_or(Tag::SHARED, |key| key.tag)
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = CounterKey> {
-        self.operation.marker().into_iter().chain(self.entries.iter().map(|entry| entry.key))
+    pub fn keys(&self) -> impl Iterator<Item = &CounterKey> {
+        self.marker.iter().chain(self.entries.iter().flat_map(Entry::keys))
     }
 
-    /// Whether the jobs differ in nothing but their keys.
+    /// Whether the jobs differ in nothing but the names of their keys.
     pub fn has_terms_of(&self, other: &Self) -> bool {
-        let kind = |job: &Self| (job.operation.name(), job.operation.marker().is_some());
-        kind(self) == kind(other)
-            && self.entries.iter().map(|e| e.terms).eq(other.entries.iter().map(|e| e.terms))
+        let shape = |entry: &Entry| (entry.terms, entry.others.len(), entry.allowance.is_some());
+        (self.operation, self.marker.is_some()) == (other.operation, other.marker.is_some())
+            && self.entries.iter().map(shape).eq(other.entries.iter().map(shape))
     }
 }
 
-impl Operation {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Spend => "spend",
-            Self::Peek => "peek",
-            Self::Refund { .. } => "refund",
-            Self::Probe(_) => "probe",
+impl Entry {
+    /// A counter with no remedy.
+    pub fn plain(key: CounterKey, terms: Terms) -> Self {
+        Self {
+            key,
+            others: Vec::new(),
+            allowance: None,
+            terms: Terms { counted: 0, newcomers: None, ..terms },
         }
     }
 
-    pub fn marker(self) -> Option<CounterKey> {
-        match self {
-            Self::Spend | Self::Peek => None,
-            Self::Refund { marker } => marker,
-            Self::Probe(key) => Some(key),
-        }
+    pub fn keys(&self) -> impl Iterator<Item = &CounterKey> {
+        std::iter::once(&self.key).chain(&self.others).chain(&self.allowance)
     }
 }

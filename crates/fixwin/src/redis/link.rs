@@ -148,7 +148,7 @@ impl Task {
     ) -> Result<(), StoreError> {
         // A caller that has hung up is charged nothing, but still gets its refund.
         waiting.retain(|(job, caller)| {
-            !caller.is_closed() || matches!(job.operation, Operation::Refund { .. })
+            !caller.is_closed() || matches!(job.operation, Operation::Refund | Operation::Undo)
         });
         // A script may touch only one slot of a Cluster.
         let is_cluster = matches!(connection, Connection::Cluster(_));
@@ -188,8 +188,9 @@ async fn connect(state: &State, suspect: Tag) -> Result<Connection, StoreError> 
 async fn probe(state: &State, connection: &Connection, tag: Tag) -> Result<(), StoreError> {
     // The first try may only correct the clock.
     for _ in 0..2 {
-        let operation = Operation::Probe(CounterKey::unique(tag));
-        let job = Job { operation, entries: Default::default(), sent_at: state.clock.now() };
+        let (operation, marker) = (Operation::Probe, Some(CounterKey::unique(tag)));
+        let job =
+            Job { operation, marker, entries: Default::default(), sent_at: state.clock.now() };
         if call(state, connection, &[&job]).await?.iter().all(Result::is_ok) {
             break;
         }

@@ -9,6 +9,7 @@ mod counter_key;
 mod job;
 mod link;
 mod options;
+mod placement;
 mod refusals;
 mod store;
 

@@ -3,7 +3,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::counter_key::CounterKey;
+use super::counter_key::{CounterKey, Tag};
+use super::job::Outcome;
 use crate::Timestamp;
 
 /// So that a refund or reset on another node shows within a second.
@@ -14,8 +15,15 @@ const MAX_COUNTERS: usize = 65_536;
 /// these counts refuse needs no round trip.
 #[derive(Debug, Default)]
 pub(super) struct Refusals {
-    counts: Mutex<HashMap<CounterKey, (u64, Timestamp)>>,
+    seen: Mutex<HashMap<(Tag, u64), Seen>>,
     refunds: AtomicU64,
+}
+
+#[derive(Debug)]
+struct Seen {
+    key: CounterKey,
+    found: Outcome,
+    at: Timestamp,
 }
 
 /// Taken before a reading, to tell whether a refund has overtaken it.
@@ -23,9 +31,14 @@ pub(super) struct Refusals {
 pub(super) struct Ticket(u64);
 
 impl Refusals {
-    pub fn recall(&self, key: &CounterKey, now: Timestamp) -> Option<u64> {
-        let (count, read_at) = *self.counts.lock().get(key)?;
-        (now.0.abs_diff(read_at.0) < MEMORY_MILLIS).then_some(count)
+    pub fn recall(&self, key: &CounterKey, now: Timestamp) -> Option<Outcome> {
+        let is_fresh = |seen: &&Seen| seen.key == *key && now.0.abs_diff(seen.at.0) < MEMORY_MILLIS;
+        // Another node may have admitted a newcomer since.
+        self.seen
+            .lock()
+            .get(&key.series())
+            .filter(is_fresh)
+            .map(|seen| Outcome { is_new: false, ..seen.found.clone() })
     }
 
     pub fn ticket(&self) -> Ticket {
@@ -35,23 +48,23 @@ impl Refusals {
     pub fn remember(
         &self,
         ticket: Ticket,
-        read_at: Timestamp,
-        readings: impl Iterator<Item = (CounterKey, u64)>,
+        at: Timestamp,
+        readings: impl Iterator<Item = (CounterKey, Outcome)>,
     ) {
-        let mut counts = self.counts.lock();
-        if counts.len() >= MAX_COUNTERS {
-            counts.clear();
+        let mut seen = self.seen.lock();
+        if seen.len() >= MAX_COUNTERS {
+            seen.clear();
         }
         if ticket.0 == self.refunds.load(Relaxed) {
-            counts.extend(readings.map(|(key, count)| (key, (count, read_at))));
+            seen.extend(readings.map(|(key, found)| (key.series(), Seen { key, found, at })));
         }
     }
 
     pub fn forget(&self, keys: impl Iterator<Item = CounterKey>) {
-        let mut counts = self.counts.lock();
+        let mut seen = self.seen.lock();
         self.refunds.fetch_add(1, Relaxed);
         for key in keys {
-            counts.remove(&key);
+            seen.remove(&key.series());
         }
     }
 }

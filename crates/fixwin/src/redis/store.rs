@@ -1,14 +1,14 @@
 use std::sync::Arc;
 
-use super::batch::TOLERANCE_SECS;
-use super::counter_key::{CounterKey, Tag};
-use super::job::{Entry, Failure, Job, Operation, PerEntry, Reply, Terms};
+use super::counter_key::CounterKey;
+use super::job::{Entry, Failure, Job, Operation, Outcome, PerEntry, Reply};
 use super::link::Link;
+use super::placement::Placement;
 use super::refusals::Refusals;
 use super::{RedisOptions, cluster};
+use crate::rule::Shape;
 use crate::steady_clock::Moment;
-use crate::usage::Reading;
-use crate::{Charge, Decision, Limit, Refund, StoreError, Timestamp};
+use crate::{Charge, Decision, Refund, StoreError, Timestamp};
 
 /// The counts of any number of rules, shared between nodes through Redis or Valkey. Clones share
 /// one connection. It needs a Tokio runtime.
@@ -94,9 +94,11 @@ impl RedisStore {
 
     /// Gives units back. A repeat refunds again.
     pub async fn refund(&self, refunds: &[Refund<'_>]) -> Result<(), StoreError> {
-        let entry =
-            |refund: &Refund<'_>| place(&refund.charge, refund.counted_at, refund.counted_at).0;
-        self.0.give_back(refunds.iter().map(entry).collect()).await
+        let entry = |Refund { charge, counted_at, .. }: &Refund<'_>| {
+            let entry = Placement::new(charge, Moment::at(*counted_at)).entry(charge, *counted_at);
+            Entry::plain(entry.key, entry.terms)
+        };
+        self.0.give_back(Operation::Refund, refunds.iter().map(entry).collect()).await
     }
 
     /// Empties the counter that `counter` would be charged to.
@@ -107,7 +109,12 @@ impl RedisStore {
     /// [`reset`](Self::reset) at a time of your choosing.
     pub async fn reset_at(&self, counter: &Charge<'_>, now: Timestamp) -> Result<(), StoreError> {
         let moment = self.0.link.state.clock.moment(counter.rule, now);
-        self.refund(&[Refund::new(counter.cost(u64::MAX), moment.at)]).await
+        let Entry { key, others, terms, .. } =
+            Placement::new(counter, moment).entry(&counter.cost(u64::MAX), now);
+        let counted = others.into_iter().take(terms.counted).chain([key]);
+        self.0
+            .give_back(Operation::Refund, counted.map(|key| Entry::plain(key, terms)).collect())
+            .await
     }
 
     /// The time by Redis's clock.
@@ -144,50 +151,47 @@ impl RedisStore {
         let Shared { link, refusals } = &*self.0;
         let sent_at = self.now();
         let now = time.unwrap_or(sent_at);
-        let locate = |charge: &Charge<'_>| {
-            let moment = link.state.clock.moment(charge.rule, now);
-            let (entry, end) = place(charge, moment.at, now);
-            (entry.clone(), (entry.key, moment, end))
-        };
-        let (entries, places): (PerEntry<_>, PerEntry<_>) = charges.iter().map(locate).unzip();
-        let judge = |counts: &[u64]| {
-            let readings = places
-                .iter()
-                .zip(counts)
-                .map(|(&(_, moment, end), &used)| reading(used, moment, end));
-            Decision::judge(charges, readings, now)
+        let place = |charge| Placement::new(charge, link.state.clock.moment(charge.rule, now));
+        let placements: PerEntry<_> = charges.iter().map(place).collect();
+        let placed = || placements.iter().zip(charges);
+        let entries: PerEntry<_> =
+            placed().map(|(placement, charge)| placement.entry(charge, now)).collect();
+        let keys: PerEntry<_> = entries.iter().map(|entry| entry.key).collect();
+        let judge = |outcomes: &[Outcome]| {
+            let readings = placed()
+                .zip(outcomes)
+                .map(|((placement, charge), found)| placement.reading(charge, found));
+            Decision::judge(charges, &readings.collect::<PerEntry<_>>(), now)
         };
 
         let recalled: Option<PerEntry<_>> =
-            places.iter().map(|(key, ..)| refusals.recall(key, now)).collect();
-        if let Some(decision) = recalled.map(|counts| judge(&counts))
-            && (charges.is_empty() || (operation == Operation::Spend && !decision.is_allowed()))
+            keys.iter().map(|key| refusals.recall(key, now)).collect();
+        let was_recalled = recalled.is_some();
+        if let Some(decision) = recalled.map(|outcomes| judge(&outcomes))
+            && (charges.is_empty()
+                || (operation == Operation::Spend
+                    && stands_however_counts_rise(charges, &decision)))
         {
             return Ok(decision);
         }
 
         let ticket = refusals.ticket();
-        let outcomes = self.run(Job { operation, entries, sent_at }).await?;
-        // If a counter is named twice, only the first entry found it untouched.
-        let first_count = |key| {
-            places
-                .iter()
-                .zip(&outcomes)
-                .find(|((other, ..), _)| other == key)
-                .map_or(0, |(_, found)| found.count)
-        };
-        let counts: PerEntry<_> = places.iter().map(|(key, ..)| first_count(key)).collect();
-        let mut decision = judge(&counts);
+        let mut outcomes = self.run(Job { operation, marker: None, entries, sent_at }).await?;
+        as_before_the_job(&keys, &mut outcomes);
+        let mut decision = judge(&outcomes);
         if !decision.is_allowed() {
-            refusals.remember(ticket, now, places.iter().map(|(key, ..)| *key).zip(counts));
+            refusals.remember(ticket, now, keys.into_iter().zip(outcomes));
         } else if operation == Operation::Spend {
             decision.spend(charges);
+            if was_recalled {
+                refusals.forget(keys.into_iter());
+            }
         }
         Ok(decision)
     }
 
     async fn run(&self, job: Job) -> Reply {
-        if !self.0.link.is_cluster() || job.entries.iter().all(|entry| entry.key.tag == job.tag()) {
+        if !self.0.link.is_cluster() || job.keys().all(|key| key.tag == job.tag()) {
             return self.0.link.submit(job).await;
         }
         let store = self.0.clone();
@@ -196,49 +200,55 @@ impl RedisStore {
     }
 }
 
-impl Shared {
-    pub async fn give_back(&self, entries: PerEntry<Entry>) -> Result<(), StoreError> {
-        let steps = match entries.is_empty() || self.link.is_cluster() {
-            true => cluster::refund_steps(entries),
-            false => vec![(Operation::Refund { marker: None }, entries)],
+/// Whether this is a refusal that cheaper requests cannot have outdated. They could have filled a
+/// sliding counter further, and so put off the time to retry.
+fn stands_however_counts_rise(charges: &[Charge<'_>], decision: &Decision) -> bool {
+    decision.refusing_charge().is_some_and(|index| {
+        charges[index].rule.shape != Shape::Sliding || decision.usages()[index].remaining() == 0
+    })
+}
+
+/// An entry sees what earlier entries of its job spent in the same counter or allowance. The judge
+/// adds that itself.
+fn as_before_the_job(keys: &[CounterKey], outcomes: &mut [Outcome]) {
+    for index in 1..outcomes.len() {
+        let (earlier, [found, ..]) = outcomes.split_at_mut(index) else { return };
+        let of_rule = || {
+            keys.iter().zip(&*earlier).filter(|(key, _)| key.series().1 == keys[index].series().1)
         };
-        for (operation, entries) in steps {
-            let mut attempts = Attempts::default();
-            let job = || Job {
-                operation,
-                entries: entries.clone(),
-                sent_at: self.link.state.clock.now(),
-            };
-            while let Err(failure) = self.link.submit(job()).await {
-                attempts.allow_another(failure)?;
-            }
-            self.refusals.forget(entries.iter().map(|entry| entry.key));
+        if let Some((_, first)) = of_rule().find(|(key, _)| **key == keys[index]) {
+            *found = first.clone();
+        } else if let Some((_, first)) = of_rule().find(|(_, other)| other.is_new) {
+            found.admitted = first.admitted;
         }
-        Ok(())
     }
 }
 
-/// The entry for `charge` in the window that holds `at`, and when that window ends.
-fn place(charge: &Charge<'_>, at: Timestamp, now: Timestamp) -> (Entry, Timestamp) {
-    let window = charge.rule.limit().window();
-    let period = window.period_at(at);
-    // After a step back the window lasts longer by Redis's clock, but by no more than its length.
-    let lifetime = period.end.since(at) + at.since(now).min(window.length());
-    let terms = Terms {
-        limit: charge.limit,
-        // Any more would be refused alike, and could overflow in Redis.
-        cost: charge.cost.min(Limit::MAX + 1),
-        ttl_secs: lifetime.as_secs() + 1 + 2 * TOLERANCE_SECS,
-        role: charge.role,
-    };
-    (
-        Entry { key: CounterKey::new(Tag::of(charge), charge.rule.id(), period.start), terms },
-        period.end,
-    )
-}
-
-fn reading(used: u64, moment: Moment, end: Timestamp) -> Reading {
-    Reading { used, counted_at: moment.at, reset: moment.reset(end), overflow: false }
+impl Shared {
+    pub async fn give_back(
+        &self,
+        operation: Operation,
+        mut entries: PerEntry<Entry>,
+    ) -> Result<(), StoreError> {
+        let is_cluster = self.link.is_cluster();
+        entries.sort_by_key(|entry| entry.key.tag);
+        for step in entries.chunk_by(|a, b| !is_cluster || a.key.tag == b.key.tag) {
+            // The Cluster client resends after a lost connection; the marker makes that harmless.
+            let marker = is_cluster.then(|| CounterKey::unique(step[0].key.tag));
+            let job = || Job {
+                operation,
+                marker,
+                entries: step.into(),
+                sent_at: self.link.state.clock.now(),
+            };
+            let mut attempts = Attempts::default();
+            while let Err(failure) = self.link.submit(job()).await {
+                attempts.allow_another(failure)?;
+            }
+            self.refusals.forget(step.iter().map(|entry| entry.key));
+        }
+        Ok(())
+    }
 }
 
 /// A job that was turned back did nothing, so it is safe to send again. No other failure is.

@@ -2,6 +2,7 @@
 
 mod counting;
 mod model;
+mod remedies;
 mod store;
 
 /// Runs each of the named functions, which take a `Store`, as a test against every store.

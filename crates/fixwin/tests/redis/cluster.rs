@@ -21,11 +21,11 @@ fn caller_that_hangs_up_leaves_nothing_half_spent() {
     wait(async {
         assert!(store.check(&[user.key("ann"), global.shared()]).now_or_never().is_none())
     });
-    // Her counter and the refund's marker.
+    // Her counter is gone, and the marker of its undoing is there.
+    let has_one_key = || cluster.nodes.iter().flat_map(|node| node.keys()).count() == 1;
     eventually("the charge is taken back", || {
-        cluster.nodes.iter().any(|node| node.keys().len() == 2)
+        has_one_key() && used(&store, user.key("ann")) == 0 && has_one_key()
     });
-    assert_eq!(used(&store, user.key("ann")), 0);
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn bad_url_is_an_error_without_its_password() {
 #[test]
 fn acl_user_database_and_prefix_are_used() {
     let redis = Redis::start(
-        "user app on >p@ss/word ~shop:* +ping +info +select +eval +evalsha +time +get +set +incrby +decrby +expire +del",
+        "user app on >p@ss/word ~shop:* +ping +info +select +eval +evalsha +time +get +mget +set +incrby +decrby +expire +del",
     );
     let url =
         |password, database| format!("redis://app:{password}@127.0.0.1:{}/{database}", redis.port);

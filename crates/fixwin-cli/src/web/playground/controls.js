@@ -43,7 +43,7 @@ export function onChange(listener) {
  */
 export function showProblem(problem) {
   let isPlaced = false;
-  for (const input of inputs.filter(({ type }) => type === "text")) {
+  for (const input of inputs.filter((input) => input.hasAttribute("aria-describedby"))) {
     const isWrong = input.name === problem?.field;
     input.setAttribute("aria-invalid", String(isWrong));
     fill(`#${input.name}-error`, ...(isWrong ? [problem?.cause ?? ""] : []));

@@ -11,17 +11,20 @@ import { setTimeline } from "./timeline.js";
 const STILL = 1.7;
 const prefersStill = matchMedia("(prefers-reduced-motion: reduce)").matches;
 const main = find("main", HTMLElement);
+const cureSwitch = find("#cure", HTMLInputElement);
 
 /** @type {{ run: Run, painters: ((time: number) => void)[] } | undefined} */
 let show;
 /** In windows, so that a change of their length keeps the place. */
 let position = 0;
+let scene = ownScene;
 let isPaused = false;
 let isLoading = false;
 
-const sceneButtons = scenes.map((scene) => {
-  const button = html("button", { type: "button" }, scene.title);
+const sceneButtons = scenes.map((choice) => {
+  const button = html("button", { type: "button" }, choice.title);
   button.addEventListener("click", () => {
+    scene = choice;
     writeSettings(new URLSearchParams(scene.settings));
     restart();
     refresh();
@@ -29,13 +32,25 @@ const sceneButtons = scenes.map((scene) => {
   return button;
 });
 
+/**
+ * Whether `settings` are the form's.
+ * @param {string | undefined} settings
+ */
+const isShown = (settings) => settings !== undefined && `${new URLSearchParams(settings)}` === `${readSettings()}`;
+
 function refresh() {
   const query = readSettings().toString();
   history.replaceState(null, "", query ? `?${query}` : location.pathname);
-  const scene = scenes.find(({ settings }) => new URLSearchParams(settings).toString() === query) ?? ownScene;
+  // A cure may have the settings of another scene, so the scene stays while it fits.
+  const cured = scenes.filter(({ cure }) => isShown(cure?.settings));
+  const fitting = [...scenes.filter(({ settings }) => isShown(settings)), ...cured];
+  scene = fitting.includes(scene) ? scene : (fitting[0] ?? ownScene);
   sceneButtons.forEach((button, index) => button.setAttribute("aria-pressed", String(scenes[index] === scene)));
+  cureSwitch.checked = cured.includes(scene);
+  find("#cure-switch", HTMLElement).hidden = !scene.cure;
+  fill("#cure-name", "Cure it: ", html("code", {}, scene.cure?.name ?? ""));
   fill("#scene-title", scene.title);
-  fill("#scene-story", scene.story);
+  fill("#scene-story", (cureSwitch.checked && scene.cure?.story) || scene.story);
   if (!isLoading) load();
 }
 
@@ -116,6 +131,10 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", paint);
 addEventListener("resize", () => {
   if (show) show.painters[1] = setTimeline(show.run);
   paint();
+});
+cureSwitch.addEventListener("change", () => {
+  writeSettings(new URLSearchParams((cureSwitch.checked && scene.cure?.settings) || scene.settings));
+  refresh();
 });
 onChange(refresh);
 writeSettings(new URLSearchParams(location.search));

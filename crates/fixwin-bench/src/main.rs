@@ -9,6 +9,7 @@ mod replay;
 mod report;
 mod shared_store;
 mod simulator;
+mod stress;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,12 +33,16 @@ fn main() -> ExitCode {
         library::weigh(limiter, key_bytes.parse().unwrap());
         return ExitCode::SUCCESS;
     }
-    let known: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
+    let (suite, names) = match names.split_first() {
+        Some((flag, names)) if flag == "--stress" => (stress::TRIALS, names),
+        _ => (BENCHMARKS, &names[..]),
+    };
+    let known: Vec<_> = suite.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
-        eprintln!("no benchmark is named {unknown}; there are: {}", known.join(", "));
+        eprintln!("nothing is named {unknown}; there are: {}", known.join(", "));
         return ExitCode::from(2);
     }
-    let chosen = BENCHMARKS
+    let chosen = suite
         .iter()
         .filter(|(name, _)| names.is_empty() || names.iter().any(|given| given == name));
     chosen.for_each(|(_, run)| run());

@@ -77,5 +77,9 @@ pub use timestamp::Timestamp;
 pub use usage::Usage;
 pub use window::Window;
 
+#[cfg(all(doctest, feature = "tower"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 /// One item for each charge of a check. Up to four need no allocation.
 type PerCharge<T> = smallvec::SmallVec<[T; 4]>;

@@ -15,7 +15,7 @@ mod validate;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::lab::Infeasible;
@@ -35,6 +35,11 @@ enum Command {
     Simulate(simulate::Args),
     /// Run access logs through a policy, or suggest limits from them
     Replay(replay::Args),
+    /// Print a script that completes these commands in a shell
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The call was wrong, as opposed to the work failing.
@@ -53,6 +58,7 @@ pub fn main() -> ExitCode {
         Command::Size(args) => size::run(&args),
         Command::Simulate(args) => simulate::run(&args),
         Command::Replay(args) => replay::run(&args),
+        Command::Completions { shell } => completions(shell),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // A reader such as `head` has seen all that it wants.
@@ -70,4 +76,10 @@ pub fn main() -> ExitCode {
             1
         },
     )
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "fixwin", &mut script);
+    output::text(&String::from_utf8(script)?)
 }

@@ -11,7 +11,6 @@ mod stretch;
 pub use scenario::Scenario;
 pub use simulation::{Detail, Run, simulate};
 pub use sizing::{Demand, Sizing};
-pub use stretch::Stretch;
 
 /// Inputs that are each valid, but not together.
 #[derive(Debug, thiserror::Error)]

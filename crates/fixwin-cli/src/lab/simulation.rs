@@ -5,7 +5,8 @@ use serde::Serialize;
 use super::arrivals::{ATTACKER, Arrival, Arrivals, CLIENTS};
 use super::limiter::{Fate, Limiter};
 use super::scenario::{Attacker, Retry};
-use super::{Infeasible, Scenario, Stretch};
+use super::stretch::Stretch;
+use super::{Infeasible, Scenario};
 
 /// How much work a run may take, and how finely it is recorded.
 #[derive(Debug, Clone, Copy)]

@@ -57,7 +57,7 @@ pub struct PolicyRule {
     when: Option<Condition>,
     unless: Option<Condition>,
     overrides: Vec<Override>,
-    cost: u64,
+    pub cost: u64,
     pub missing: Missing,
 }
 

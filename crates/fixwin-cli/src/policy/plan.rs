@@ -1,6 +1,5 @@
 //! Which counters a request is charged to.
 
-use std::io::Write;
 use std::net::IpAddr;
 
 use fixwin::http::IpNet;
@@ -31,6 +30,8 @@ pub struct Target<'p> {
     pub key: Option<KeyDigest>,
     /// The part of the key that the request lacks.
     pub lacks: Option<&'p Attribute>,
+    /// The limit for this request.
+    pub limit: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,15 +46,11 @@ impl Policy {
         }
         for rule in self.rules.iter().filter(|rule| rule.matches_apart_from(|_| false, request)) {
             let target = self.target(rule, request)?;
-            let limit = match (target.lacks, rule.missing) {
-                (Some(_), Missing::Skip) => {
-                    plan.skipped.push(rule);
-                    continue;
-                }
-                (Some(_), Missing::Refuse) => 0,
-                _ => rule.limit_for(request),
-            };
-            plan.charges.push(target.charge().limit(limit).cost(cost.saturating_mul(rule.cost)));
+            if target.lacks.is_some() && rule.missing == Missing::Skip {
+                plan.skipped.push(rule);
+                continue;
+            }
+            plan.charges.push(target.charge().cost(cost.saturating_mul(rule.cost)));
             plan.targets.push(target);
         }
         Ok(plan)
@@ -71,7 +68,7 @@ impl Policy {
                 && !rule.rule.is_shadow()
                 && !rule.per.iter().copied().any(is_route)
             {
-                plan.charges.push(target.charge().limit(rule.limit_for(request)));
+                plan.charges.push(target.charge());
                 plan.targets.push(target);
             }
         }
@@ -102,7 +99,14 @@ impl Policy {
         for &attribute in &rule.per {
             let mut texts = self.key_texts(attribute, request);
             let Some(text) = texts.next() else {
-                return Ok(Target { rule, key: None, lacks: Some(&self.attributes[attribute]) });
+                let limit =
+                    if rule.missing == Missing::Refuse { 0 } else { rule.limit_for(request) };
+                return Ok(Target {
+                    rule,
+                    key: None,
+                    lacks: Some(&self.attributes[attribute]),
+                    limit,
+                });
             };
             // A shadow rule must not change the answer, so it settles for the first value.
             if !rule.rule.is_shadow() && texts.any(|other| other != text) {
@@ -111,7 +115,7 @@ impl Policy {
             key.push(&text);
         }
         let key = (!rule.per.is_empty()).then(|| key.finish());
-        Ok(Target { rule, key, lacks: None })
+        Ok(Target { rule, key, lacks: None, limit: rule.limit_for(request) })
     }
 
     fn key_texts(
@@ -126,11 +130,17 @@ impl Policy {
     }
 
     fn address_text(&self, address: IpAddr) -> KeyText {
-        let mut text = KeyText::new();
-        let _ = match IpNet::new(address, self.ipv6_prefix) {
-            Ok(network @ IpNet::V6(_)) => write!(text, "{}", network.trunc()),
-            _ => write!(text, "{address}"),
+        let IpAddr::V4(address) = address else {
+            let network = IpNet::new(address, self.ipv6_prefix).unwrap_or(address.into());
+            return network.trunc().to_string().as_bytes().into();
         };
+        // Several times faster than `Display`, which shows in a replay.
+        let mut text = KeyText::new();
+        for octet in address.octets() {
+            itoa::Buffer::new().format(octet).bytes().for_each(|digit| text.push(digit));
+            text.push(b'.');
+        }
+        text.pop();
         text
     }
 }
@@ -159,7 +169,7 @@ impl PolicyRule {
         self.per.is_empty() || self.missing == Missing::Shared
     }
 
-    pub fn limit_for(&self, request: &Request<'_>) -> u64 {
+    fn limit_for(&self, request: &Request<'_>) -> u64 {
         let first_match = self.overrides.iter().find(|other| other.when.matches(request));
         first_match.map_or(self.rule.limit().amount(), |other| other.limit)
     }
@@ -175,7 +185,7 @@ impl<'p> Target<'p> {
     }
 
     pub fn charge(&self) -> Charge<'p> {
-        self.rule.charge(self.key)
+        self.rule.charge(self.key).limit(self.limit)
     }
 }
 

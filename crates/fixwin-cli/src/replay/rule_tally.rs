@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -11,7 +12,7 @@ use serde::Serialize;
 
 use super::time_text;
 use super::timeline::Timeline;
-use crate::lab::Stretch;
+use crate::number::{counted, grouped};
 use crate::policy::{KeyDigest, Policy, PolicyRule};
 
 const MOST_REFUSED: usize = 10;
@@ -22,9 +23,11 @@ pub type KeyHandle = Rc<RefCell<KeyTally>>;
 
 #[derive(Debug, Default)]
 pub struct KeyTally {
-    label: String,
+    pub digest: Option<KeyDigest>,
+    label: Box<str>,
     refused: u64,
-    stretch: Stretch,
+    /// Allowed within the last window's length.
+    stretch: u64,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -66,7 +69,9 @@ pub struct RuleTally {
     /// The live keys, and those that were ever refused.
     keys: HashMap<Option<KeyDigest>, KeyHandle>,
     keys_after_pruning: usize,
-    now: Timestamp,
+    /// What was allowed within the last window's length. One queue for all keys is read in order,
+    /// where a queue for each would miss the cache on every line.
+    recent: VecDeque<(Timestamp, KeyHandle, u64)>,
     allowed: u64,
     refused: u64,
     window: WindowTally,
@@ -85,29 +90,17 @@ struct WindowTally {
 impl RuleTally {
     pub fn key(&mut self, key: Option<KeyDigest>, label: impl FnOnce() -> String) -> KeyHandle {
         if self.keys.len() >= FEWEST_TO_PRUNE.max(2 * self.keys_after_pruning) {
-            self.prune();
+            self.keys.retain(|_, key| Rc::strong_count(key) > 1 || key.borrow().refused > 0);
+            self.keys_after_pruning = self.keys.len();
         }
         self.keys
             .entry(key)
-            .or_insert_with(|| Rc::new(KeyTally { label: label(), ..KeyTally::default() }.into()))
+            .or_insert_with(|| {
+                Rc::new(
+                    KeyTally { digest: key, label: label().into(), ..KeyTally::default() }.into(),
+                )
+            })
             .clone()
-    }
-
-    fn prune(&mut self) {
-        let (now, span) = (self.now.as_millis(), self.span());
-        self.keys.retain(|_, handle| {
-            let mut key = handle.borrow_mut();
-            if key.stretch.total_at(now, span) > 0 {
-                return true;
-            }
-            key.stretch = Stretch::default();
-            key.refused > 0 || Rc::strong_count(handle) > 1
-        });
-        self.keys_after_pruning = self.keys.len();
-    }
-
-    fn span(&self) -> u64 {
-        self.window.bounds.end.as_millis() - self.window.bounds.start.as_millis()
     }
 
     pub fn record(
@@ -118,7 +111,11 @@ impl RuleTally {
         usage: &Usage,
         is_allowed: bool,
     ) {
-        self.now = time;
+        while let Some((_, key, units)) =
+            self.recent.pop_front_if(|(at, ..)| time.since(*at) >= window.length())
+        {
+            key.borrow_mut().stretch -= units;
+        }
         if !self.window.bounds.contains(&time) {
             self.window = WindowTally { bounds: window.bounds(time), ..WindowTally::default() };
         }
@@ -129,9 +126,15 @@ impl RuleTally {
                 (key.refused + 1, self.refused + 1, self.window.refused + 1);
         } else if is_allowed {
             self.allowed += 1;
-            let stretch = key.stretch.add(time.as_millis(), usage.spent(), self.span());
-            if stretch > self.busiest_stretch.0 {
-                self.busiest_stretch = (stretch, usage.limit(), Some(handle.clone()));
+            key.stretch += usage.spent();
+            match self.recent.back_mut() {
+                Some((at, latest, units)) if *at == time && Rc::ptr_eq(latest, handle) => {
+                    *units += usage.spent()
+                }
+                _ => self.recent.push_back((time, handle.clone(), usage.spent())),
+            }
+            if key.stretch > self.busiest_stretch.0 {
+                self.busiest_stretch = (key.stretch, usage.limit(), Some(handle.clone()));
             }
         }
         if usage.is_exceeded() || is_allowed {
@@ -147,7 +150,7 @@ impl RuleTally {
     pub fn report(self, policy: &Policy, rule: &PolicyRule, lacks: Vec<String>) -> RuleReport {
         let refused_keys = self.keys.values().map(|key| key.borrow()).filter(|key| key.refused > 0);
         let mut most_refused: Vec<_> = refused_keys
-            .map(|key| RefusedKey { key: key.label.clone(), refused: key.refused })
+            .map(|key| RefusedKey { key: key.label.to_string(), refused: key.refused })
             .collect();
         most_refused.sort_unstable_by(|a, b| {
             (Reverse(a.refused), &a.key).cmp(&(Reverse(b.refused), &b.key))
@@ -171,7 +174,7 @@ impl RuleTally {
             }),
             busiest_stretch,
             busiest_stretch_limit: if key.is_some() { limit } else { rule.rule.limit().amount() },
-            busiest_stretch_key: key.map(|key| key.borrow().label.clone()).unwrap_or_default(),
+            busiest_stretch_key: key.map(|key| key.borrow().label.to_string()).unwrap_or_default(),
             timeline: self.timeline,
         }
     }
@@ -180,7 +183,6 @@ impl RuleTally {
 impl RuleReport {
     /// The busiest window and stretch, as sentences.
     pub fn findings(&self) -> Vec<String> {
-        use crate::number::{counted, grouped};
         let Some(window) = &self.busiest_window else {
             return vec![match self.lacks.join(" and ").as_str() {
                 "" => "No request met this rule.".to_owned(),

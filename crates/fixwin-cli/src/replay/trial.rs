@@ -22,7 +22,7 @@ pub struct Trial<'p> {
 
 pub struct Planned<'p> {
     rule: &'p PolicyRule,
-    charge: Charge<'p>,
+    limit: u64,
     key: KeyHandle,
     is_free: bool,
 }
@@ -90,12 +90,17 @@ impl<'p> Sink for Trial<'p> {
             .filter(|(_, seen)| !**seen)
             .for_each(|(index, seen)| *seen = request.has(index));
         let plan = policy.plan(&request, 1).ok()?;
-        let planned = plan.charges.iter().zip(&plan.targets).map(|(&charge, target)| {
+        let planned = plan.targets.iter().map(|target| {
             let rule = target.rule;
             let label =
                 || target.key.map_or("everybody".to_owned(), |_| policy.key_label(rule, &request));
             let is_free = record.status.is_some_and(|status| rule.free_statuses.contains(&status));
-            Planned { rule, charge, key: self.rules[rule.index].key(target.key, label), is_free }
+            Planned {
+                rule,
+                limit: target.limit,
+                key: self.rules[rule.index].key(target.key, label),
+                is_free,
+            }
         });
         Some(planned.collect())
     }
@@ -103,7 +108,10 @@ impl<'p> Sink for Trial<'p> {
     fn take(&mut self, time: Timestamp, request: Self::Waiting) {
         let Some(planned) = request else { return };
         self.charges.clear();
-        self.charges.extend(planned.iter().map(|planned| planned.charge));
+        let charge = |Planned { rule, limit, key, .. }: &Planned<'p>| {
+            rule.charge(key.borrow().digest).limit(*limit).cost(rule.cost)
+        };
+        self.charges.extend(planned.iter().map(charge));
         let mut decision = self.store.check_at(&self.charges, time);
         if planned.iter().any(|planned| planned.is_free) {
             self.store.refund(&decision.undo(&self.charges, |index| planned[index].is_free));

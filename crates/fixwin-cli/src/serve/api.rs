@@ -105,7 +105,7 @@ fn counter<'p>(policy: &'p Policy, body: &[u8]) -> Result<Charge<'p>, Problem> {
         Some(attribute) => {
             Err(Problem::bad_request(format!("attributes: rule {} needs {attribute}", body.rule)))
         }
-        None => Ok(target.charge().limit(rule.limit_for(&request))),
+        None => Ok(target.charge()),
     }
 }
 

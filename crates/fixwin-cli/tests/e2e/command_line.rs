@@ -52,3 +52,12 @@ fn wrong_call_or_policy_exits_with_2() {
         );
     }
 }
+
+#[test]
+fn completions_know_the_flags() {
+    assert!(
+        ["bash", "zsh", "fish"]
+            .iter()
+            .all(|shell| fixwin(&["completions", shell]).stdout.contains("store-timeout"))
+    );
+}

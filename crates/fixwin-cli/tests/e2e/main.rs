@@ -7,6 +7,7 @@ mod envoy_rules;
 mod forward_auth;
 mod hostile_clients;
 mod lab;
+mod manual;
 mod many_nodes;
 mod operations;
 mod proxy;

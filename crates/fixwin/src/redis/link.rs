@@ -167,6 +167,10 @@ impl Task {
                 vec![Err(Failure::Store(error)); jobs.len()]
             }));
         }
+        // Before any caller hears of it, so that its next check does not wait.
+        if let Err(error) = &outcome {
+            *self.state.outage.write() = Some(error.clone());
+        }
         for ((_, caller), reply) in waiting.drain(..).zip(replies) {
             let _ = caller.send(reply);
         }

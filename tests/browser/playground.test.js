@@ -21,7 +21,10 @@ async function open(t, query = "", options = {}) {
 async function figures(page) {
   await settled(page);
   const refused = (await page.locator("#clients td:last-child").allTextContents()).map(parseFloat);
-  return { refused, stretch: Number((await page.textContent("#busiest")).match(/That is ([\d.]+) L/)[1]) };
+  const lanes = await page.locator("#timeline .refused").evaluateAll((paths) => paths.map((path) => path.getAttribute("d")));
+  // Where each client's fourth refused stretch begins, in pixels.
+  const refusalStarts = lanes.map((outline) => parseFloat(outline.split("M")[4]));
+  return { refused, refusalStarts, stretch: Number((await page.textContent("#busiest")).match(/That is ([\d.]+) L/)[1]) };
 }
 
 function near(actual, expected, tolerance) {
@@ -58,7 +61,7 @@ test("each weakness has a switch that cures it", async (t) => {
     ["The innocent are refused", "per: ip", ({ refused }) => refused[0] < 2],
     ["Twice the limit", "sliding: true", ({ stretch }) => stretch <= 1],
     ["The retry crowd", "retry_jitter: 5s", ({ stretch }) => stretch < 1.7],
-    ["All reset at once", "stagger: true", () => true],
+    ["All reset at once", "stagger: true", ({ refusalStarts }) => Math.abs(refusalStarts[0] - refusalStarts[1]) > 3],
     ["Rotating accounts", "newcomers: 1000", ({ refused, stretch }) => refused[0] === 0 && stretch < 1],
   ]) {
     await page.getByRole("button", { name: scene }).click();

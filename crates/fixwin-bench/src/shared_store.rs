@@ -101,6 +101,9 @@ fn cpu(runtime: &Runtime, redis: &Redis, store: &RedisStore, callers: u64) {
         ROUNDS,
         contenders,
     );
+    let before = redis.script_calls();
+    let decisions = decide(runtime, (callers, 1000), ours(1));
+    println!("  fixwin makes {} decisions in a call", decisions / (redis.script_calls() - before));
 }
 
 fn remedies(runtime: &Runtime, redis: &Redis, store: &RedisStore) {

@@ -27,6 +27,11 @@ pub fn decimal(text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
     number.ok_or_else(|| format!("{text:?} is not a number from {least} to {most}"))
 }
 
+/// As [`duration`], but it may be 0.
+pub fn delay(text: &str) -> Result<Duration, String> {
+    if matches!(text.trim(), "0" | "0s" | "0ms") { Ok(Duration::ZERO) } else { duration(text) }
+}
+
 /// A length of time, written as a window is.
 pub fn duration(text: &str) -> Result<Duration, String> {
     text.parse::<Window>().map(|window| window.length()).map_err(|error| error.to_string())

@@ -88,11 +88,23 @@ fn field_path(path: &serde_path_to_error::Path) -> String {
 }
 
 fn explain(error: &Error) -> String {
+    if matches!(error, Error::SerdeUnknownField { field, .. } if field == "domain") {
+        return "unknown field; a rule file of envoyproxy/ratelimit goes to --envoy-config"
+            .to_owned();
+    }
     if let Error::SerdeUnknownField { field, expected, .. } = error {
         let (field, valid) = (field.to_lowercase(), expected.join(", "));
         let likeness = |name: &&&str| (strsim::jaro_winkler(&field, name) * 1000.0) as u32;
         let nearest = expected.iter().max_by_key(likeness).unwrap_or(&"");
         return format!("unknown field; the nearest valid name is `{nearest}` (all: {valid})");
     }
-    serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, error).into_owned()
+    match serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, error) {
+        _ if matches!(error, Error::Eof { .. }) => {
+            "the file is empty, or ends too early".to_owned()
+        }
+        message if message.contains("alias") => {
+            format!("{message} (a pattern that starts with * needs quotes)")
+        }
+        message => message.into_owned(),
+    }
 }

@@ -11,7 +11,8 @@ use crate::{RedisStore, charge::Role};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnStoreError {
-    /// Each node counts for itself, from 0, so N nodes allow up to N times the limit.
+    /// Each node counts for itself, from 0, so N nodes allow up to N times the limit on top of what
+    /// Redis allowed. [`newcomers`](crate::Rule::newcomers) is not enforced.
     #[default]
     Local,
     /// Every request that could ever pass is allowed.
@@ -141,7 +142,12 @@ impl Backend {
     fn in_outage(&self, charges: &[Charge<'_>], action: Action) -> Decision {
         let mut enforced = charges.iter().filter(|charge| charge.role != Role::Shadow);
         let decision = match self.on_store_error.load() {
-            OnStoreError::Local => self.in_memory(charges, action),
+            OnStoreError::Local => {
+                // This node knows none of the keys that Redis knew, so every client would be a newcomer.
+                let charges: crate::PerCharge<_> =
+                    charges.iter().map(|&charge| Charge { admits_all: true, ..charge }).collect();
+                self.in_memory(&charges, action)
+            }
             // It takes no count to refuse what can never pass.
             _ if enforced
                 .clone()

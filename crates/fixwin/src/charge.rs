@@ -17,6 +17,7 @@ pub struct Charge<'a> {
     pub(crate) cost: u64,
     pub(crate) limit: u64,
     pub(crate) role: Role,
+    pub(crate) admits_all: bool,
 }
 
 /// What it means for the request when a charge does not fit.
@@ -31,7 +32,7 @@ impl<'a> Charge<'a> {
     #[inline]
     pub(crate) fn new(rule: &'a Rule, key: Option<Key<'a>>) -> Self {
         let role = if rule.is_shadow() { Role::Shadow } else { Role::Required };
-        Self { rule, key, cost: 1, limit: rule.limit().amount(), role }
+        Self { rule, key, cost: 1, limit: rule.limit().amount(), role, admits_all: false }
     }
 
     /// Sets the units to spend. A cost is at least 1, so 0 counts as 1.
@@ -40,10 +41,10 @@ impl<'a> Charge<'a> {
         Self { cost: cost.max(1), ..self }
     }
 
-    /// Judges this charge by another amount than the rule's, of at most [`Limit::MAX`]. The counter
+    /// Judges this charge by another amount than the rule's, of at most [`Limit::MAX_AMOUNT`]. The counter
     /// stays the same.
     pub fn limit(self, amount: u64) -> Self {
-        Self { limit: amount.min(Limit::MAX), ..self }
+        Self { limit: amount.min(Limit::MAX_AMOUNT), ..self }
     }
 
     /// Makes this one of the request's alternatives, which refuse it only when none of them fits.
@@ -73,7 +74,7 @@ impl<'a> Charge<'a> {
     /// The rule's allowance, which a shared counter has no use for.
     #[inline]
     pub(crate) fn newcomers(&self) -> Option<u64> {
-        self.key.and(self.rule.newcomers)
+        self.key.and(self.rule.newcomers).filter(|_| !self.admits_all)
     }
 
     pub(crate) fn has_same_counter(&self, other: &Self) -> bool {

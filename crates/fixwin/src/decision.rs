@@ -51,12 +51,11 @@ impl Decision {
             let pending = fitting_cost(charge, charges, usages);
             // A key named twice needs one place, and two new keys need two.
             reading.allowance = reading.allowance.filter(|_| pending == 0);
-            if let Some(allowance) = &mut reading.allowance {
+            if reading.allowance.is_some() {
                 let takes_place = |usage: &&Usage| {
                     usage.rule == charge.rule.id && usage.is_newcomer() && !usage.is_exceeded()
                 };
-                allowance.left =
-                    allowance.left.saturating_sub(usages.iter().filter(takes_place).count() as u64);
+                reading.deduct_admitted(usages.iter().filter(takes_place).count() as u64);
             }
             usages.push(Usage::judge(charge, charge.cost.saturating_add(pending), &reading));
         }

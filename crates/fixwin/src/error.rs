@@ -21,8 +21,8 @@ pub enum LimitError {
     /// The options mean nothing together, for this reason.
     #[error("{0}")]
     Combination(&'static str),
-    /// The amount is above [`Limit::MAX`].
-    #[error("a limit can be at most {}", Limit::MAX)]
+    /// The amount is above [`Limit::MAX_AMOUNT`].
+    #[error("a limit can be at most {}", Limit::MAX_AMOUNT)]
     Amount,
 }
 

@@ -21,14 +21,14 @@ pub struct Limit {
 
 impl Limit {
     /// The largest amount: the most that both the `RateLimit` header and Redis's Lua hold exactly.
-    pub const MAX: u64 = 999_999_999_999_999;
+    pub const MAX_AMOUNT: u64 = 999_999_999_999_999;
 
     /// `amount` units in each `window`. An amount of 0 refuses everything.
     ///
     /// # Errors
-    /// If `amount` is above [`Limit::MAX`].
+    /// If `amount` is above [`Limit::MAX_AMOUNT`].
     pub fn new(amount: u64, window: Window) -> Result<Self, LimitError> {
-        if amount > Self::MAX {
+        if amount > Self::MAX_AMOUNT {
             return Err(LimitError::Amount);
         }
         Ok(Self { amount, window })

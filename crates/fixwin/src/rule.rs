@@ -119,7 +119,7 @@ impl Rule {
     }
 
     fn reshaped(self, shape: Shape) -> Result<Self, LimitError> {
-        if self.limit.window().timezone().is_some() {
+        if self.limit.window().irregular_zone().is_some() {
             return Err(LimitError::Combination(
                 "a calendar window keeps to the calendar; use a length, such as 1d or 30d",
             ));
@@ -144,7 +144,7 @@ impl Rule {
     /// attacker can add this many keys in every window. A refund does not give a place back.
     #[must_use]
     pub fn newcomers(self, per_window: u64) -> Self {
-        Self { newcomers: Some(per_window.clamp(1, Limit::MAX)), ..self }
+        Self { newcomers: Some(per_window.clamp(1, Limit::MAX_AMOUNT)), ..self }
     }
 
     /// A shadow rule counts as if it were enforced and reports when it is exceeded, but it never
@@ -155,7 +155,8 @@ impl Rule {
         self
     }
 
-    /// Caps the counters that this rule keeps in memory for one window.
+    /// Caps the counters that this rule keeps in memory for one window. A sliding rule keeps
+    /// that many for each of its eleven slices, and `stagger` and `newcomers` keep two windows.
     ///
     /// No live counter is evicted. From the cap to the end of the window, new keys share 65,536
     /// overflow counters: such a key can be refused early but never gets extra.

@@ -8,8 +8,8 @@ const NO_CORRECTION: u64 = 0;
 
 /// One rule's view of a clock that may step back.
 ///
-/// Time stands still during a step back, so an old window does not reopen. A step of more than a
-/// window means that the clock was wrong: the counts then hold until the corrected clock reaches
+/// Time stands still during a step back, so an old window does not reopen. A step to before the
+/// previous window means that the clock was wrong: the counts then hold until the corrected clock reaches
 /// its next boundary, and counting restarts from there.
 #[derive(Debug)]
 pub(crate) struct SteadyClock {
@@ -50,20 +50,27 @@ impl SteadyClock {
         self.adjust(now, window)
     }
 
+    /// As [`observe`](Self::observe), but a look at the future does not move the clock there.
+    pub fn glance(&self, now: Timestamp, window: &Window) -> Moment {
+        if now.0 >= self.latest.load(Relaxed) { Moment::at(now) } else { self.adjust(now, window) }
+    }
+
     #[cold]
     fn adjust(&self, now: Timestamp, window: &Window) -> Moment {
-        let latest = self.latest.fetch_max(now.0, Relaxed).max(now.0);
-        if latest - now.0 <= window.millis().max(JITTER_MILLIS) {
-            self.restart_at.store(NO_CORRECTION, Relaxed);
-            return Moment::at(Timestamp(latest));
+        let latest = Timestamp(self.latest.fetch_max(now.0, Relaxed).max(now.0));
+        if latest.0 - now.0 > JITTER_MILLIS {
+            if (1..=now.0).contains(&self.restart_at.load(Relaxed)) {
+                self.latest.store(now.0, Relaxed);
+                self.restart_at.store(NO_CORRECTION, Relaxed);
+                return Moment::at(now);
+            }
+            let boundary = window.period_at(now).end;
+            if boundary < window.period_at(latest).start {
+                self.restart_at.store(boundary.0, Relaxed);
+                return Moment { at: latest, restart_at: Some(boundary) };
+            }
         }
-        if (1..=now.0).contains(&self.restart_at.load(Relaxed)) {
-            self.latest.store(now.0, Relaxed);
-            self.restart_at.store(NO_CORRECTION, Relaxed);
-            return Moment::at(now);
-        }
-        let boundary = window.period_at(now).end;
-        self.restart_at.store(boundary.0, Relaxed);
-        Moment { at: Timestamp(latest), restart_at: Some(boundary) }
+        self.restart_at.store(NO_CORRECTION, Relaxed);
+        Moment::at(latest)
     }
 }

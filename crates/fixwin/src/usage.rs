@@ -49,6 +49,12 @@ pub(crate) struct Allowance {
 }
 
 impl Reading {
+    pub fn deduct_admitted(&mut self, admitted: u64) {
+        if let Some(allowance) = &mut self.allowance {
+            allowance.left = allowance.left.saturating_sub(admitted);
+        }
+    }
+
     #[inline]
     pub fn of_window(used: u64, moment: Moment, end: Timestamp) -> Self {
         let reset = moment.reset(end);

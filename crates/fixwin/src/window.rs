@@ -36,7 +36,7 @@ const UNITS: [(u64, &[&str]); 5] = [
 /// assert_eq!(window.to_string(), "2h30m");
 /// # Ok::<(), fixwin::LimitError>(())
 /// ```
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Window {
     millis: u64,
     #[cfg(feature = "calendar")]
@@ -93,10 +93,12 @@ impl Window {
 
     /// What tells this window from others in a rule's id. It must never change.
     pub(crate) fn identity(&self) -> String {
-        match self.timezone() {
-            Some(zone) if (self.millis, zone) != (DAY, "UTC") => format!("{self}@{zone}"),
-            _ => self.millis.to_string(),
-        }
+        self.irregular_zone().map_or(self.millis.to_string(), |zone| format!("{self}@{zone}"))
+    }
+
+    /// The time zone, unless the window is the same as one of fixed length, as a UTC day is.
+    pub(crate) fn irregular_zone(&self) -> Option<&str> {
+        self.timezone().filter(|zone| (self.millis, *zone) != (DAY, "UTC"))
     }
 
     /// The length of one window. A calendar month counts as 30 days, and a year as 365.
@@ -125,6 +127,14 @@ impl Window {
         Period { start: Timestamp(start), end: Timestamp(start + self.millis) }
     }
 }
+
+impl PartialEq for Window {
+    fn eq(&self, other: &Self) -> bool {
+        (self.millis, self.irregular_zone()) == (other.millis, other.irregular_zone())
+    }
+}
+
+impl Eq for Window {}
 
 /// A stretch of time that has one counter for each key. The end is not part of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod environment;
 mod logging;
 mod output;
 mod policy_source;
@@ -15,7 +16,7 @@ mod validate;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::lab::Infeasible;
@@ -52,7 +53,13 @@ pub fn main() -> ExitCode {
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
-    let outcome = match Command::parse() {
+    let parser = environment::settle(Command::command());
+    let command = Command::from_arg_matches(&parser.clone().get_matches())
+        .unwrap_or_else(|error| error.exit());
+    if let (Command::Serve(_), Some(serve)) = (&command, parser.find_subcommand("serve")) {
+        environment::warn_of_typos(serve);
+    }
+    let outcome = match command {
         Command::Serve(args) => serve::run(*args),
         Command::Validate(args) => validate::run(&args),
         Command::Size(args) => size::run(&args),

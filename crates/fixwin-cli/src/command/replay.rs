@@ -10,7 +10,7 @@ use super::policy_source::PolicySource;
 use super::suggest::SuggestArgs;
 use super::{WrongCall, output};
 use crate::number::{self, counted, grouped};
-use crate::policy::{Policy, parse_range};
+use crate::policy::{KeyBuilder, Policy, parse_range};
 use crate::replay::formats::{Field, Format, Parser};
 use crate::replay::{Intake, LogFile, Report, Sink, Survey, Trial, feed, page};
 
@@ -34,7 +34,7 @@ pub struct Args {
     )]
     fields: Vec<Field>,
     /// How far out of order a line may be
-    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = number::duration)]
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = number::delay)]
     reorder: Duration,
     /// Ranges whose logged X-Forwarded-For is believed, instead of the policy's
     #[arg(long, value_name = "RANGE", value_delimiter = ',', value_parser = parse_range)]
@@ -64,6 +64,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         bail!(WrongCall("--html: that would overwrite one of the inputs".to_owned()));
     }
     let (mut policy, _) = args.policy.load()?;
+    policy.digest = KeyBuilder::finish_cheaply;
     if !args.trusted_proxies.is_empty() {
         policy.trusted_proxies = TrustedProxies::new(args.trusted_proxies.iter().copied());
     }
@@ -118,6 +119,12 @@ fn read_logs(args: &Args, policy: &Policy, sink: &mut impl Sink) -> anyhow::Resu
         output::warning(&format!(
             "skipped {} for being too far out of order; raise --reorder",
             counted(intake.late, "line")
+        ));
+    }
+    if intake.with_odd_client > 0 {
+        output::warning(&format!(
+            "the client is neither an address nor a host's name in {}; is there a prefix, as grep adds without -h?",
+            counted(intake.with_odd_client, "line")
         ));
     }
     if intake.with_forwarded_for > intake.requests / 2 && policy.trusted_proxies.is_empty() {

@@ -10,7 +10,7 @@ use tokio::runtime::Builder;
 use super::logging::LogArgs;
 use super::policy_source::PolicySource;
 use super::store::StoreArgs;
-use super::tls;
+use super::{WrongCall, tls};
 use crate::number;
 use crate::serve::{self, Settings, Switches, Upstream, parse_upstream};
 
@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "TOKEN", env = "FIXWIN_ADMIN_TOKEN", hide_env_values = true, value_parser = NonEmptyStringValueParser::new())]
     admin_token: Option<String>,
     /// After SIGTERM, how long to go on accepting while /readyz says no
-    #[arg(long, value_name = "TIME", env = "FIXWIN_DRAIN_DELAY", default_value = "1s", value_parser = number::duration)]
+    #[arg(long, value_name = "TIME", env = "FIXWIN_DRAIN_DELAY", default_value = "1s", value_parser = number::delay)]
     drain_delay: Duration,
     /// After that, how long to wait for requests in flight
     #[arg(long, value_name = "TIME", env = "FIXWIN_DRAIN_TIMEOUT", default_value = "25s", value_parser = number::duration)]
@@ -118,6 +118,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 impl ProxyArgs {
     fn settings(self) -> anyhow::Result<Option<(SocketAddr, Upstream)>> {
         let Some(url) = self.upstream else { return Ok(None) };
+        let is_here = matches!(url.host(), Some("localhost"))
+            || url.host() == Some(&self.proxy_listen.ip().to_string());
+        if is_here && url.port_u16() == Some(self.proxy_listen.port()) {
+            anyhow::bail!(WrongCall(
+                "--upstream is the proxy's own address; choose another with --proxy-listen"
+                    .to_owned()
+            ));
+        }
         let tls = tls::client(self.upstream_ca.as_deref(), "--upstream-ca")?;
         Ok(Some((self.proxy_listen, Upstream::new(url, self.upstream_timeout, tls))))
     }

@@ -67,6 +67,7 @@ fn policy(policy: Policy, is_json: bool) -> anyhow::Result<()> {
     if !policy.exemptions().is_empty() {
         writeln!(text, "\nNo rule applies when:\n  {}", policy.exemptions().join("\n  or "))?;
     }
+    write!(text, "\n{}", policy.settings().join("\n"))?;
     output::text(&text)?;
     policy.warnings().iter().for_each(|warning| output::warning(warning));
     Ok(())

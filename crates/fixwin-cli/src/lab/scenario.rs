@@ -32,7 +32,7 @@ pub struct Scenario {
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub retry_jitter: Option<Window>,
     /// Remedy: at most this many new accounts in a window
-    #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = |text: &str| number::whole(text, 1..=Limit::MAX))]
+    #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = |text: &str| number::whole(text, 1..=Limit::MAX_AMOUNT))]
     pub newcomers: Option<u64>,
     /// The length of the run
     #[arg(long, value_name = "N", default_value = "12", allow_hyphen_values = true, value_parser = |text: &str| number::whole(text, 1..=10_000))]

@@ -47,7 +47,7 @@ pub struct ClientTotals {
 pub struct WindowTotals {
     pub allowed: u64,
     pub refused: u64,
-    /// When the window's first request was refused.
+    /// When the shared counter first refused; if there is none, when any counter did.
     pub exhausted_after_s: Option<f64>,
     pub refused_by_client: [u64; 3],
 }
@@ -148,7 +148,11 @@ impl Recorder {
             client.refused += scale;
             window.refused += scale;
             window.refused_by_client[arrival.client] += scale;
-            window.exhausted_after_s.get_or_insert((arrival.millis % self.window) as f64 / 1000.0);
+            if fate == Fate::RefusedByShared || self.run.global_limit.is_none() {
+                window
+                    .exhausted_after_s
+                    .get_or_insert((arrival.millis % self.window) as f64 / 1000.0);
+            }
         }
     }
 

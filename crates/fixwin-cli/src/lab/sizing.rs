@@ -30,7 +30,7 @@ pub struct Demand {
     #[arg(long, value_name = "FACTOR", default_value = "6", allow_hyphen_values = true, value_parser = |text: &str| number::decimal(text, 0.0..=10_000.0))]
     pub attack: f64,
     /// The limit of each client's own counter
-    #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = |text: &str| number::whole(text, 1..=Limit::MAX))]
+    #[arg(long, value_name = "N", allow_hyphen_values = true, value_parser = |text: &str| number::whole(text, 1..=Limit::MAX_AMOUNT))]
     pub user_limit: Option<u64>,
 }
 
@@ -55,10 +55,10 @@ impl Demand {
         let average_rps = self.dau as f64 * self.requests_per_user / 86_400.0;
         let peak_rps = average_rps * self.peak;
         let limit = round_up(peak_rps * window_s);
-        if limit > Limit::MAX {
+        if limit > Limit::MAX_AMOUNT {
             let cause = format!(
                 "the limit would be above {}; choose a shorter window",
-                number::grouped(Limit::MAX)
+                number::grouped(Limit::MAX_AMOUNT)
             );
             return Err(Infeasible { flag: "window", cause });
         }

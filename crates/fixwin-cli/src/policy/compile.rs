@@ -9,7 +9,9 @@ use serde_saphyr::Spanned;
 
 use super::condition::{Condition, Effect, Pattern, parse_range};
 use super::file::{OneOrMany, PolicyFile, RuleEntry, Tests, Text};
-use super::{Attribute, AttributeIndex, Missing, Override, Policy, PolicyRule, remedies};
+use super::{
+    Attribute, AttributeIndex, KeyBuilder, Missing, Override, Policy, PolicyRule, remedies,
+};
 use crate::number;
 use crate::yaml::{Document, InvalidFile, Mistake};
 
@@ -55,6 +57,7 @@ impl Policy {
             attributes: Vec::new(),
             status_path: None,
             show: Vec::new(),
+            digest: KeyBuilder::finish,
             exempt: Vec::new(),
             ipv6_prefix: 64,
         }
@@ -116,7 +119,7 @@ impl Policy {
         let (rule, remedies) = remedies::apply(entry, rule, !per.is_empty())?;
         let mut overrides = Vec::new();
         for other in &entry.overrides {
-            let limit = whole(&other.limit, "limit", 0..=Limit::MAX)?;
+            let limit = whole(&other.limit, "limit", 0..=Limit::MAX_AMOUNT)?;
             let effect = if limit < amount { Effect::Tightens } else { Effect::Loosens };
             overrides.push(Override { when: self.condition(&other.when, "when", effect)?, limit });
         }
@@ -141,14 +144,17 @@ impl Policy {
                 .map(|tests| self.condition(tests, "unless", Effect::Loosens))
                 .transpose()?,
             overrides,
-            cost: entry.cost.as_ref().map_or(Ok(1), |cost| whole(cost, "cost", 1..=Limit::MAX))?,
+            cost: entry
+                .cost
+                .as_ref()
+                .map_or(Ok(1), |cost| whole(cost, "cost", 1..=Limit::MAX_AMOUNT))?,
             missing: entry.missing.as_ref().map(|missing| missing.value).unwrap_or_default(),
         })
     }
 
     fn library_rule(&self, entry: &RuleEntry) -> Result<Rule, Mistake> {
         let name = judged(&entry.name, "name", |name| self.new_name(name))?;
-        let amount = whole(&entry.limit, "limit", 0..=Limit::MAX)?;
+        let amount = whole(&entry.limit, "limit", 0..=Limit::MAX_AMOUNT)?;
         let mut window = judged(&entry.window, "window", str::parse::<Window>)?;
         if let Some(zone) = &entry.timezone {
             window = judged(zone, "timezone", |zone| window.in_timezone(zone))?;

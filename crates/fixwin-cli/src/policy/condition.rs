@@ -84,6 +84,13 @@ impl Pattern {
                 "{text:?} never matches, because a path has no query; use query.NAME"
             ));
         }
+        if text.split('/').any(|segment| {
+            segment.starts_with(':') || (segment.starts_with('{') && segment.ends_with('}'))
+        }) {
+            return Err(format!(
+                "{text:?} would match only itself; write * for a parameter, as in /users/*"
+            ));
+        }
         let normal = normalize::path(text.as_bytes());
         // `/api/` is spelled `/api`, which `/api/*` must still match.
         let mut forms = vec![&*normal];

@@ -1,5 +1,7 @@
 //! A policy in words.
 
+use fixwin::OnStoreError;
+
 use super::{Attribute, Missing, Policy, PolicyRule};
 use crate::number::grouped;
 
@@ -40,6 +42,23 @@ impl Policy {
             lines.push("in shadow: counted and reported, never refused".to_owned());
         }
         lines
+    }
+
+    /// The top-level fields that change what is enforced, where they are not at their defaults.
+    pub fn settings(&self) -> Vec<String> {
+        let lines = [
+            (!self.trusted_proxies.is_empty())
+                .then(|| "X-Forwarded-For is believed from the trusted proxies.".to_owned()),
+            (self.ipv6_prefix != 64).then(|| format!("An IPv6 client is a /{}.", self.ipv6_prefix)),
+            (self.on_store_error == OnStoreError::Allow)
+                .then(|| "While the store is down, requests are allowed.".to_owned()),
+            (self.on_store_error == OnStoreError::Refuse)
+                .then(|| "While the store is down, requests are refused.".to_owned()),
+            self.status_path
+                .as_ref()
+                .map(|path| format!("The proxy answers GET {path} itself, for free.")),
+        ];
+        lines.into_iter().flatten().collect()
     }
 
     pub fn exemptions(&self) -> Vec<&str> {

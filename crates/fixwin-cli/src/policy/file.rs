@@ -87,6 +87,10 @@ impl<'de> Deserialize<'de> for Tests {
                 f.write_str("attributes and their patterns, as in { path: /login }")
             }
 
+            fn visit_unit<E: de::Error>(self) -> Result<Tests, E> {
+                Err(E::custom("this is blank; indent the attributes below it"))
+            }
+
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Tests, A::Error> {
                 std::iter::from_fn(|| map.next_entry().transpose())
                     .collect::<Result<_, _>>()

@@ -1,5 +1,8 @@
 //! Keys as they are stored, and as they are shown.
 
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 use smallvec::SmallVec;
 
 /// A digest of a key's values, so that no secret reaches a store or a receipt.
@@ -18,6 +21,13 @@ impl KeyBuilder {
     pub fn finish(&self) -> KeyDigest {
         let hash = blake3::hash(&self.0);
         std::array::from_fn(|index| hash.as_bytes()[index])
+    }
+
+    /// Far cheaper, for keys that never leave the process.
+    pub fn finish_cheaply(&self) -> KeyDigest {
+        let [high, low] =
+            [1, 2].map(|seed| u128::from(FixedState::with_seed(seed).hash_one(&self.0[..])));
+        (high << 64 | low).to_ne_bytes()
     }
 }
 

@@ -40,6 +40,7 @@ pub struct Policy {
     pub status_path: Option<String>,
     /// Attributes that are no secret, besides those that never are.
     show: Vec<Attribute>,
+    pub digest: fn(&KeyBuilder) -> KeyDigest,
     exempt: Vec<Condition>,
     ipv6_prefix: u8,
 }

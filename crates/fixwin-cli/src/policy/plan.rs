@@ -114,7 +114,7 @@ impl Policy {
             }
             key.push(&text);
         }
-        let key = (!rule.per.is_empty()).then(|| key.finish());
+        let key = (!rule.per.is_empty()).then(|| (self.digest)(&key));
         Ok(Target { rule, key, lacks: None, limit: rule.limit_for(request) })
     }
 

@@ -43,7 +43,7 @@ pub fn apply(
                 "one shared counter has no keys that could be new; add `per`",
             ));
         }
-        let per_window = whole(newcomers, "newcomers", 1..=Limit::MAX)?;
+        let per_window = whole(newcomers, "newcomers", 1..=Limit::MAX_AMOUNT)?;
         rule = rule.newcomers(per_window);
         words.push(format!("at most {} new keys in a window", grouped(per_window)));
     }

@@ -11,7 +11,6 @@ use serde::Serialize;
 
 use super::LogFile;
 use super::formats::{NoRequest, Parser, Record};
-use crate::policy::label;
 
 const MAX_WAITING: usize = 2_000_000;
 const MAX_EXAMPLES: usize = 5;
@@ -42,6 +41,8 @@ pub struct Intake {
     pub has_fractions: bool,
     #[serde(skip)]
     pub with_forwarded_for: u64,
+    #[serde(skip)]
+    pub with_odd_client: u64,
     /// The first few unreadable lines, and files that broke off.
     #[serde(skip)]
     pub complaints: Vec<String>,
@@ -81,15 +82,12 @@ pub fn feed<S: Sink>(
             }
             Err(NoRequest::Blank) => {}
             Err(NoRequest::OtherMessage) => intake.other_messages += 1,
-            Err(NoRequest::Unreadable) => {
+            Err(NoRequest::Unreadable(reason)) => {
                 intake.unreadable += 1;
                 if intake.complaints.len() < MAX_EXAMPLES {
-                    intake.complaints.push(format!(
-                        "{}:{}: unreadable: {}",
-                        file.name,
-                        file.line_number,
-                        label(line.trim_ascii(), true)
-                    ));
+                    intake
+                        .complaints
+                        .push(format!("{}:{}: unreadable: {reason}", file.name, file.line_number));
                 }
             }
         }
@@ -113,6 +111,7 @@ impl<S: Sink> Queue<'_, S> {
             return;
         }
         self.intake.with_forwarded_for += u64::from(record.has_forwarded_for());
+        self.intake.with_odd_client += u64::from(record.has_odd_client());
         let request = self.sink.prepare(record);
         match self.waiting.last_entry().filter(|last| *last.key() == record.time) {
             Some(last) => last.into_mut().push(request),

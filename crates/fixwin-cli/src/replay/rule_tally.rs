@@ -23,7 +23,6 @@ pub type KeyHandle = Rc<RefCell<KeyTally>>;
 
 #[derive(Debug, Default)]
 pub struct KeyTally {
-    pub digest: Option<KeyDigest>,
     label: Box<str>,
     refused: u64,
     /// Allowed within the last window's length.
@@ -96,9 +95,7 @@ impl RuleTally {
         self.keys
             .entry(key)
             .or_insert_with(|| {
-                Rc::new(
-                    KeyTally { digest: key, label: label().into(), ..KeyTally::default() }.into(),
-                )
+                Rc::new(KeyTally { label: label().into(), ..KeyTally::default() }.into())
             })
             .clone()
     }

@@ -8,7 +8,7 @@ use super::formats::{Logged, Record};
 use super::rule_tally::{KeyHandle, RuleReport, RuleTally};
 use super::{Intake, Sink, time_text};
 use crate::number::{counted, grouped, percent};
-use crate::policy::{Policy, PolicyRule, Request};
+use crate::policy::{KeyDigest, Policy, PolicyRule, Request};
 
 pub struct Trial<'p> {
     policy: &'p Policy,
@@ -22,6 +22,7 @@ pub struct Trial<'p> {
 
 pub struct Planned<'p> {
     rule: &'p PolicyRule,
+    digest: Option<KeyDigest>,
     limit: u64,
     key: KeyHandle,
     is_free: bool,
@@ -97,6 +98,7 @@ impl<'p> Sink for Trial<'p> {
             let is_free = record.status.is_some_and(|status| rule.free_statuses.contains(&status));
             Planned {
                 rule,
+                digest: target.key,
                 limit: target.limit,
                 key: self.rules[rule.index].key(target.key, label),
                 is_free,
@@ -108,8 +110,8 @@ impl<'p> Sink for Trial<'p> {
     fn take(&mut self, time: Timestamp, request: Self::Waiting) {
         let Some(planned) = request else { return };
         self.charges.clear();
-        let charge = |Planned { rule, limit, key, .. }: &Planned<'p>| {
-            rule.charge(key.borrow().digest).limit(*limit).cost(rule.cost)
+        let charge = |Planned { rule, digest, limit, .. }: &Planned<'p>| {
+            rule.charge(*digest).limit(*limit).cost(rule.cost)
         };
         self.charges.extend(planned.iter().map(charge));
         let mut decision = self.store.check_at(&self.charges, time);

@@ -1,6 +1,7 @@
 //! The attributes of HTTP requests.
 
 use std::net::IpAddr;
+use std::sync::Once;
 
 use fixwin::http::{Client, TrustedProxies};
 use http::header::HOST;
@@ -30,7 +31,12 @@ impl<'a> Source<'a> for Forwarded<'a> {
             Attribute::Header(name) => name,
             _ => return,
         };
-        self.headers.get_all(name).iter().for_each(|value| found(value.as_bytes()));
+        let mut values = self.headers.get_all(name).iter().peekable();
+        if values.peek().is_none() && !matches!(attribute, Attribute::Header(_)) {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| tracing::warn!("the policy looks at {attribute}, but a forward auth call came without {name}; have the proxy set it"));
+        }
+        values.for_each(|value| found(value.as_bytes()));
     }
 
     fn client(&self) -> Option<Client> {

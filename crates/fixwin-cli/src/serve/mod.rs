@@ -88,6 +88,9 @@ fn announce(policy: &Policy, url: &str) {
     for rule in policy.rules.iter().take(MAX_LISTED) {
         tracing::info!("rule {}: {}", rule.rule.name(), policy.describe(rule).join("; "));
     }
+    if policy.rules.len() > MAX_LISTED {
+        tracing::info!("and {} more rules", policy.rules.len() - MAX_LISTED);
+    }
     tracing::info!("listening on {url} (dashboard: {url}/, playground: {url}/playground)");
     tracing::info!("try: curl -i {url}/v1/auth");
 }

@@ -29,6 +29,7 @@ pub struct Rules {
 
 impl Rules {
     fn new(policy: Policy, earlier: &[Arc<RuleStats>]) -> Self {
+        policy.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         let stats =
             RuleStats::carry_over(earlier, policy.rules.iter().map(|rule| rule.rule.name()));
         Self { policy, stats }

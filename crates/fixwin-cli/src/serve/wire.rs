@@ -37,6 +37,7 @@ pub async fn read_body(body: Incoming) -> Result<Bytes, Problem> {
 }
 
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     // serde would take an array for a struct.
     if !body.trim_ascii_start().starts_with(b"{") {
         return Err(Problem::bad_request("the body must be a JSON object"));
@@ -102,8 +103,10 @@ impl TryFrom<Value> for Cost {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let whole = value.as_f64().filter(|cost| cost.fract() == 0.0).map(|cost| cost as u64);
         value
             .as_u64()
+            .or(whole)
             .filter(|&cost| cost > 0)
             .map(Self)
             .ok_or("must be a whole number, at least 1")

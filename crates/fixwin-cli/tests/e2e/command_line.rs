@@ -42,6 +42,8 @@ fn wrong_call_or_policy_exits_with_2() {
         (&["validate", "Cargo.toml"], "Cargo.toml:"),
         (&["serve", "--limit", "5"], "--limit"),
         (&["serve", "--limit", "5/1s", "--config", "examples/github.yaml"], "cannot be used with"),
+        (&["serve", "--upstream", "http://localhost:8000"], "own address"),
+        (&["validate", "examples/envoy/rules.yaml"], "--envoy-config"),
         (&["serve", "--admin-token", ""], "--admin-token"),
     ] {
         let run = fixwin(args);
@@ -60,4 +62,26 @@ fn completions_know_the_flags() {
             .iter()
             .all(|shell| fixwin(&["completions", shell]).stdout.contains("store-timeout"))
     );
+}
+
+#[test]
+fn variables_configure_the_server_and_likely_mistakes_are_logged() {
+    let mut command = std::process::Command::new(crate::FIXWIN);
+    command.envs([
+        ("FIXWIN_LIMIT", "7/1h"),
+        ("FIXWIN_STORE", ""),
+        ("FIXWIN_ENVOY_SHADOW", "0"),
+        ("FIXWIN_UPSTRAM", "x"),
+    ]);
+    let server = fixwin_testkit::Server::start_with(command, "", &["--per", "path,x-api-key"]);
+    server.get("/v1/auth");
+    let log = server.process.log();
+    for words in [
+        "7 per 1h",
+        "did you mean FIXWIN_UPSTREAM",
+        "can supply `x-api-key`",
+        "came without x-forwarded-uri",
+    ] {
+        assert!(log.contains(words), "{words} is not in {log}");
+    }
 }

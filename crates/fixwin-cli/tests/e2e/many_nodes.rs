@@ -79,7 +79,9 @@ fn nodes_keep_answering_through_a_kill_and_restart() {
 
 #[test]
 fn nodes_whose_clocks_differ_agree() {
-    let redis = Redis::start("");
+    // They start while Redis is down, and so first go by their own clocks.
+    let mut redis = Redis::start("");
+    redis.process.kill();
     let nodes = ["+7m", "-3m"].map(|skew| {
         let mut command = Command::new("faketime");
         command.args(["-m", "--exclude-monotonic", "-f", skew, FIXWIN]);
@@ -88,6 +90,11 @@ fn nodes_whose_clocks_differ_agree() {
             "",
             &["--limit", "3/4s", "--store", &redis.url(), "--store-timeout", "10s"],
         )
+    });
+    assert!(nodes.iter().all(|node| node.get("/v1/auth").status == 200));
+    redis.restart();
+    eventually("both nodes are back", || {
+        nodes.iter().all(|node| node.process.log().contains(" is back"))
     });
     fixwin_testkit::start_of_window(4);
     let reset = (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() / 4 * 4 + 4).to_string();

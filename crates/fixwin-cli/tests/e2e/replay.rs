@@ -178,6 +178,18 @@ fn unreadable_lines_are_counted_and_shown_and_none_readable_is_an_error() {
     assert!(
         run.stderr.contains("needs header.x-key") && run.json()["rules"][0]["refused"].is_null()
     );
+    assert!(
+        files
+            .replay(format!("a.log:{}", line("192.0.2.1", 1)), policy, &[])
+            .stderr
+            .contains("as grep adds")
+    );
+    assert!(
+        files
+            .replay(line("a", 1).replace('\n', "\r").repeat(2), policy, &[])
+            .stderr
+            .contains("lone CR")
+    );
     let hopeless = files.replay("junk\n", policy, &[]);
     assert!(hopeless.status == 1 && hopeless.stderr.contains("Caddy"));
 }

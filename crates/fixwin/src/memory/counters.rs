@@ -7,17 +7,18 @@ use crossbeam_utils::CachePadded;
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
+use super::Action;
+use super::admissions::Admissions;
 use super::counts::Fingerprint;
 use super::janitor::Sweep;
 use super::shard::Shard;
-use super::table::{Census, Count, Table};
+use super::table::{Census, Table};
 use crate::rule::{RuleId, Shape};
-use crate::schedule::{SLICES, Schedule};
+use crate::schedule::Schedule;
 use crate::steady_clock::SteadyClock;
-use crate::usage::{Allowance, Reading};
-use crate::{Charge, Refund, Rule, Timestamp, Usage, Window};
+use crate::usage::Reading;
+use crate::{Charge, Refund, Rule, Timestamp, Usage};
 
 pub(super) const SHARDS: usize = 64;
 
@@ -30,25 +31,6 @@ pub(crate) struct Counters {
     censuses: Mutex<Vec<(Timestamp, Weak<AtomicUsize>)>>,
     pub(super) admissions: Mutex<Admissions>,
     shards: [CachePadded<Mutex<Shard>>; SHARDS],
-}
-
-/// The newcomers of the latest window.
-#[derive(Default)]
-pub(super) struct Admissions {
-    window_end: Timestamp,
-    pub count: u64,
-}
-
-impl Admissions {
-    pub fn deduct_from(&mut self, reading: &mut Reading, window: &Window) {
-        let Some(allowance) = &mut reading.allowance else { return };
-        // A reading from just before the boundary may arrive late, and must not bring its window back.
-        let end = window.period_at(reading.counted_at).end;
-        if end > self.window_end || self.window_end.since(end) > 2 * window.length() {
-            *self = Self { window_end: end, count: 0 };
-        }
-        allowance.left = allowance.left.saturating_sub(self.count);
-    }
 }
 
 impl Counters {
@@ -114,32 +96,20 @@ impl Counters {
         key: Fingerprint,
         charge: &Charge<'_>,
         now: Timestamp,
+        action: Action,
     ) -> Reading {
-        let (schedule, moment) =
-            (Schedule::of(charge), self.clock.observe(now, self.rule.limit().window()));
-        let own_time = schedule.own_time(moment.at);
-        let (mut counts, mut current) = (SmallVec::<[_; SLICES as usize + 1]>::new(), None);
-        let (mut is_known, mut overflow) = (false, false);
-        for table in shard.tables.iter().filter(|table| table.period.start <= own_time) {
-            let is_counted = moment.at < schedule.counts_until(table.period);
-            if is_counted || (!is_known && moment.at < schedule.matters_until(table.period)) {
-                let count = table.count(key);
-                // An overflow counter vouches for nobody: others have spent in it.
-                is_known |= matches!(count, Count::Own(_));
-                if is_counted {
-                    overflow |= matches!(count, Count::Overflow(_));
-                    counts.push((table.period, count.units()));
-                    current = Some(table.period).filter(|period| period.contains(own_time));
-                }
-            }
+        let moment = match action {
+            Action::Spend => self.clock.observe(now, self.rule.limit().window()),
+            Action::Peek => self.clock.glance(now, self.rule.limit().window()),
+        };
+        let current = shard
+            .tables
+            .last()
+            .filter(|table| self.rule.shape == Shape::Aligned && table.period.contains(moment.at));
+        match current.and_then(|table| Some((table.counts.get(key)?, table.period.end))) {
+            Some((used, end)) => Reading::of_window(used, moment, end),
+            None => shard.read_all_periods(key, charge, moment),
         }
-        let current = current.unwrap_or_else(|| schedule.period_at(moment.at));
-        let mut reading = schedule.reading(charge, moment, current, counts.iter().copied());
-        reading.overflow = overflow;
-        if !is_known {
-            reading.allowance = Allowance::untouched(charge, moment);
-        }
-        reading
     }
 
     #[inline]

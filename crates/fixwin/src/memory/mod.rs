@@ -1,5 +1,6 @@
 //! The in-memory store: rule → shard → period → key.
 
+mod admissions;
 mod counters;
 mod counts;
 mod janitor;

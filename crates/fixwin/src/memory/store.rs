@@ -41,7 +41,7 @@ use crate::{Charge, Decision, PerCharge, Refund, Rule, Timestamp};
 ///
 /// The methods that end in `_at` take the time as an argument, for tests and simulations. Keep a
 /// store to one kind of time. When the clock steps back, counting stays in the newest window. After
-/// a step of more than a window (and more than a second), counting restarts at the corrected
+/// a step to before the previous window (and of more than a second), counting restarts at the corrected
 /// clock's next boundary.
 #[derive(Debug, Clone)]
 pub struct MemoryStore {

@@ -1,6 +1,7 @@
 use parking_lot::{Mutex, MutexGuard};
 
-use super::counters::{Admissions, Counters, shard_of};
+use super::admissions::Admissions;
+use super::counters::{Counters, shard_of};
 use crate::charge::Role;
 use crate::usage::Reading;
 use crate::{Charge, Decision, PerCharge, Timestamp};
@@ -44,24 +45,25 @@ fn under_all_locks(
         keys.push(key);
         wanted.push(((charge.rule.id(), shard_of(key)), index, counters.shard(key)));
     }
-    let mut shards = Locks::new(charges.len());
-    shards.take(&mut wanted);
+    let mut shards = Locks::new();
+    shards.take(&mut wanted, charges.len());
 
     let mut readings = PerCharge::<Reading>::new();
     // Only new keys lock their rule's allowance, and always after the shards.
-    let (mut allowances, mut wanted) = (Locks::<Admissions>::new(charges.len()), PerCharge::new());
+    let (mut allowances, mut wanted) = (Locks::<Admissions>::new(), PerCharge::new());
     for (index, charge) in charges.iter().enumerate() {
-        readings.push(counters[index].read(shards.of(index), keys[index], charge, now));
+        readings.push(counters[index].read(shards.of(index), keys[index], charge, now, action));
         if readings[index].allowance.is_some() {
             wanted.push(((charge.rule.id(), 0), index, &counters[index].admissions));
         }
     }
     if !wanted.is_empty() {
-        allowances.take(&mut wanted);
+        allowances.take(&mut wanted, charges.len());
         for &(_, index, _) in &wanted {
-            allowances
+            let admitted = allowances
                 .of(index)
-                .deduct_from(&mut readings[index], charges[index].rule.limit().window());
+                .count_at(readings[index].counted_at, charges[index].rule.limit().window());
+            readings[index].deduct_admitted(admitted);
         }
     }
 
@@ -79,7 +81,9 @@ fn under_all_locks(
                 &mut retired,
             );
             if usage.is_newcomer() {
-                allowances.of(index).count += 1;
+                allowances
+                    .of(index)
+                    .admit(usage.counted_at(), charges[index].rule.limit().window());
             }
         }
     }
@@ -97,12 +101,13 @@ type Wanted<'a, T> = ((u64, usize), usize, &'a Mutex<T>);
 
 impl<'a, T> Locks<'a, T> {
     #[inline]
-    fn new(charges: usize) -> Self {
-        Self { guards: PerCharge::new(), guard_of_charge: PerCharge::from_elem(0, charges) }
+    fn new() -> Self {
+        Self { guards: PerCharge::new(), guard_of_charge: PerCharge::new() }
     }
 
     #[inline]
-    fn take(&mut self, wanted: &mut [Wanted<'a, T>]) {
+    fn take(&mut self, wanted: &mut [Wanted<'a, T>], charges: usize) {
+        self.guard_of_charge.resize(charges, 0);
         // Ascending order, so two requests cannot wait on each other.
         wanted.sort_unstable_by_key(|(rank, ..)| *rank);
         let mut latest = None;

@@ -31,8 +31,12 @@ impl Address {
         const SCHEMES: &str =
             "it starts with redis://, redis+cluster:// or redis+sentinel://, or rediss for TLS";
         let (scheme, rest) = url.split_once("://").ok_or(SCHEMES)?;
+        // Either password may hold an `@`.
+        let (rest, query) = rest.split_at(rest.find("?sentinel_").unwrap_or(rest.len()));
         let (user, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
-        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        if rest.contains('?') {
+            return Err("its query takes only sentinel_username and sentinel_password");
+        }
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let kind = scheme.strip_prefix("rediss").or(scheme.strip_prefix("redis"));
         let (topology, default_port, database) = match kind {
@@ -51,7 +55,10 @@ impl Address {
             Some("+sentinel") => {
                 let (name, database) = path.split_once('/').unwrap_or((path, ""));
                 (
-                    Topology::Sentinel { name: decoded(name), login: sentinel_login(query)? },
+                    Topology::Sentinel {
+                        name: decoded(name),
+                        login: sentinel_login(query.trim_start_matches('?'))?,
+                    },
                     26379,
                     database,
                 )

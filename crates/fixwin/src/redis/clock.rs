@@ -1,4 +1,7 @@
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::time::{Instant, UNIX_EPOCH};
 
 use foldhash::HashMap;
@@ -17,6 +20,7 @@ const MAX_RULES: usize = 65_536;
 pub(super) struct RedisClock {
     anchor: Instant,
     anchor_micros: AtomicU64,
+    has_heard: AtomicBool,
     steady: Mutex<HashMap<RuleId, SteadyClock>>,
 }
 
@@ -24,7 +28,12 @@ impl RedisClock {
     pub fn new() -> Self {
         let anchor = Instant::now();
         let micros = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-        Self { anchor, anchor_micros: micros.into(), steady: Mutex::default() }
+        Self {
+            anchor,
+            anchor_micros: micros.into(),
+            has_heard: false.into(),
+            steady: Mutex::default(),
+        }
     }
 
     pub fn elapsed(&self) -> u64 {
@@ -44,17 +53,25 @@ impl RedisClock {
         let (least, most) = (told.saturating_sub(self.elapsed()), told.saturating_sub(asked));
         self.anchor_micros.fetch_max(least, Relaxed);
         self.anchor_micros.fetch_min(most, Relaxed);
+        self.has_heard.store(true, Release);
     }
 
     /// The instant to count at for `rule`, which does not follow the clock back.
-    pub fn moment(&self, rule: &Rule, now: Timestamp) -> Moment {
+    pub fn moment(&self, rule: &Rule, now: Timestamp, is_peek: bool) -> Moment {
+        // The node's own date must not be remembered as a time that Redis has reached.
+        if !self.has_heard.load(Acquire) {
+            return Moment::at(now);
+        }
         let mut steady = self.steady.lock();
         if steady.len() > MAX_RULES {
             steady.clear();
         }
-        steady
-            .entry(rule.id)
-            .or_insert_with(|| SteadyClock::starting_at(now))
-            .observe(now, rule.limit().window())
+        let clock =
+            steady.entry(rule.id).or_insert_with(|| SteadyClock::starting_at(Timestamp::default()));
+        if is_peek {
+            clock.glance(now, rule.limit().window())
+        } else {
+            clock.observe(now, rule.limit().window())
+        }
     }
 }

@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::address::Topology;
+use super::batch::TOLERANCE_SECS;
 use super::clock::RedisClock;
 use super::connection::{Connection, store_error};
 use super::counter_key::{CounterKey, Tag};
@@ -150,6 +151,14 @@ impl Task {
         waiting.retain(|(job, caller)| {
             !caller.is_closed() || matches!(job.operation, Operation::Refund | Operation::Undo)
         });
+        // One job that has waited too long would have its whole batch turned back.
+        let now = self.state.clock.now();
+        let is_stale = |(job, _): &mut Waiting| {
+            now.as_millis().abs_diff(job.sent_at.as_millis()) >= 1000 * TOLERANCE_SECS
+        };
+        waiting
+            .extract_if(.., is_stale)
+            .for_each(|(_, caller)| drop(caller.send(Err(Failure::TurnedBack))));
         // A script may touch only one slot of a Cluster.
         let is_cluster = matches!(connection, Connection::Cluster(_));
         if is_cluster {
@@ -161,7 +170,11 @@ impl Task {
             join_all(batches.iter().map(|jobs| call(&self.state, connection, jobs))).await;
 
         let (mut replies, mut outcome) = (Vec::with_capacity(jobs.len()), Ok(()));
-        for (jobs, result) in batches.into_iter().zip(results) {
+        for (jobs, mut result) in batches.into_iter().zip(results) {
+            // Either the clock is now corrected, or this is an outage.
+            if matches!(result.as_deref(), Ok([Err(Failure::TurnedBack), ..])) {
+                result = probe(&self.state, connection, jobs[0].tag()).await.and(result);
+            }
             replies.extend(result.unwrap_or_else(|error| {
                 (self.suspect, outcome) = (jobs[0].tag(), Err(error.clone()));
                 vec![Err(Failure::Store(error)); jobs.len()]
@@ -196,10 +209,12 @@ async fn probe(state: &State, connection: &Connection, tag: Tag) -> Result<(), S
         let job =
             Job { operation, marker, entries: Default::default(), sent_at: state.clock.now() };
         if call(state, connection, &[&job]).await?.iter().all(Result::is_ok) {
-            break;
+            return Ok(());
         }
     }
-    Ok(())
+    Err(StoreError::Unavailable(
+        "Redis is more than a second away, or its nodes' clocks differ by that".to_owned(),
+    ))
 }
 
 async fn call(

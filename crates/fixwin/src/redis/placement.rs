@@ -63,7 +63,7 @@ impl<'r> Placement<'r> {
         let terms = Terms {
             limit: charge.limit,
             // Any more would be refused alike, and could overflow in Redis.
-            cost: charge.cost.min(Limit::MAX + 1),
+            cost: charge.cost.min(Limit::MAX_AMOUNT + 1),
             ttl_secs: ttl_secs(schedule.matters_until(self.current)),
             role: charge.role,
             counted: self.counted.len(),
@@ -99,9 +99,7 @@ impl<'r> Placement<'r> {
             .chain(others.filter(|other| !is_earlier(other)));
         let mut reading = self.schedule.reading(charge, self.moment, self.current, counts);
         reading.allowance = Allowance::untouched(charge, self.moment).filter(|_| found.is_new);
-        if let Some(allowance) = &mut reading.allowance {
-            allowance.left = allowance.left.saturating_sub(found.admitted);
-        }
+        reading.deduct_admitted(found.admitted);
         reading
     }
 }

@@ -108,7 +108,7 @@ impl RedisStore {
 
     /// [`reset`](Self::reset) at a time of your choosing.
     pub async fn reset_at(&self, counter: &Charge<'_>, now: Timestamp) -> Result<(), StoreError> {
-        let moment = self.0.link.state.clock.moment(counter.rule, now);
+        let moment = self.0.link.state.clock.moment(counter.rule, now, true);
         let Entry { key, others, terms, .. } =
             Placement::new(counter, moment).entry(&counter.cost(u64::MAX), now);
         let counted = others.into_iter().take(terms.counted).chain([key]);
@@ -151,7 +151,12 @@ impl RedisStore {
         let Shared { link, refusals } = &*self.0;
         let sent_at = self.now();
         let now = time.unwrap_or(sent_at);
-        let place = |charge| Placement::new(charge, link.state.clock.moment(charge.rule, now));
+        let place = |charge| {
+            Placement::new(
+                charge,
+                link.state.clock.moment(charge.rule, now, operation == Operation::Peek),
+            )
+        };
         let placements: PerEntry<_> = charges.iter().map(place).collect();
         let placed = || placements.iter().zip(charges);
         let entries: PerEntry<_> =
@@ -211,16 +216,16 @@ fn stands_however_counts_rise(charges: &[Charge<'_>], decision: &Decision) -> bo
 /// An entry sees what earlier entries of its job spent in the same counter or allowance. The judge
 /// adds that itself.
 fn as_before_the_job(keys: &[CounterKey], outcomes: &mut [Outcome]) {
-    for index in 1..outcomes.len() {
-        let (earlier, [found, ..]) = outcomes.split_at_mut(index) else { return };
+    for index in 0..outcomes.len() {
         let of_rule = || {
-            keys.iter().zip(&*earlier).filter(|(key, _)| key.series().1 == keys[index].series().1)
+            keys.iter().zip(&*outcomes).filter(|(key, _)| key.series().1 == keys[index].series().1)
         };
-        if let Some((_, first)) = of_rule().find(|(key, _)| **key == keys[index]) {
-            *found = first.clone();
-        } else if let Some((_, first)) = of_rule().find(|(_, other)| other.is_new) {
-            found.admitted = first.admitted;
+        let admitted =
+            of_rule().filter(|(_, other)| other.is_new).map(|(_, other)| other.admitted).min();
+        if let Some(first) = keys[..index].iter().position(|key| *key == keys[index]) {
+            outcomes[index] = outcomes[first].clone();
         }
+        outcomes[index].admitted = admitted.unwrap_or(0);
     }
 }
 
@@ -261,7 +266,7 @@ impl Attempts {
         match failure {
             Failure::TurnedBack if self.0 < 3 => Ok(()),
             Failure::TurnedBack => Err(StoreError::Unavailable(
-                "Redis's clocks are more than a second apart".to_owned(),
+                "checks took more than a second to reach Redis".to_owned(),
             )),
             Failure::Store(error) => Err(error),
         }

@@ -16,11 +16,13 @@
 //! gets the headers. A refused one gets a 429 with a JSON `message`, or `RESOURCE_EXHAUSTED` if it
 //! is gRPC.
 
+mod body;
 mod layer;
 mod per;
 mod rejection;
 mod service;
 
+pub use body::ResponseBody;
 pub use layer::RateLimitLayer;
 pub use per::Per;
 pub use service::RateLimit;

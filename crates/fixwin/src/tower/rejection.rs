@@ -2,7 +2,7 @@
 
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode, Version};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 /// A request that cannot be counted.
@@ -49,6 +49,11 @@ pub(super) fn grpc_error(
         .headers
         .get(CONTENT_TYPE)
         .filter(|kind| kind.as_bytes().starts_with(b"application/grpc"))?;
+    // A proxy that asks on a client's behalf passes its headers on, and would take the 200 for a yes.
+    let is_web = content_type.as_bytes().starts_with(b"application/grpc-web");
+    if request.method != Method::POST || !(is_web || request.version == Version::HTTP_2) {
+        return None;
+    }
     let code = match status {
         StatusCode::BAD_REQUEST => "3",
         StatusCode::TOO_MANY_REQUESTS => "8",

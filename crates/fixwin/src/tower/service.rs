@@ -2,14 +2,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
-use http_body_util::{Either, Full};
+use http_body_util::Either;
 use tower_service::Service;
 
-use super::RateLimitLayer;
 use super::rejection::grpc_error;
+use super::{RateLimitLayer, ResponseBody};
 use crate::http::Answer;
 
 /// The service that [`RateLimitLayer`] makes. It limits in `call`, never in `poll_ready`, so one
@@ -20,7 +19,7 @@ pub struct RateLimit<S> {
     pub(super) layer: Arc<RateLimitLayer>,
 }
 
-type Limited<B> = Response<Either<B, Full<Bytes>>>;
+type Limited<B> = Response<ResponseBody<B>>;
 
 impl<S, In, Out> Service<Request<In>> for RateLimit<S>
 where
@@ -51,7 +50,9 @@ async fn limit<S, In, Out>(
 where
     S: Service<Request<In>, Response = Response<Out>>,
 {
-    let own = |response: Response<String>| Ok(response.map(|body| Either::Right(body.into())));
+    let own = |response: Response<String>| {
+        Ok(response.map(|body| ResponseBody { either: Either::Right(body.into()) }))
+    };
     let (mut head, body) = request.into_parts();
     let mut applying = Vec::with_capacity(layer.rules.len());
     for (rule, per) in &layer.rules {
@@ -80,7 +81,7 @@ where
     let answer = Answer::new(&charges, &decision);
     answer.write_headers(&layer.styles, response.headers_mut());
     answer.expose_headers(&layer.styles, response.headers_mut());
-    Ok(response.map(Either::Left))
+    Ok(response.map(|body| ResponseBody { either: Either::Left(body) }))
 }
 
 fn refusal(

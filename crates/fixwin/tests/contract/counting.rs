@@ -26,6 +26,8 @@ crate::on_every_store!(
     clock_stepping_back_reopens_nothing,
     corrected_clock_blocks_for_at_most_one_window,
     alternatives_refuse_only_together,
+    told_wait_succeeds_after_any_step_back,
+    peek_at_the_future_opens_no_window,
     no_charges_is_allowed,
     parallel_requests_get_exactly_the_limit,
 );
@@ -174,8 +176,12 @@ fn one_counter_named_twice_is_charged_twice(store: &Store) {
 }
 
 fn largest_limit_and_longest_window_are_exact(store: &Store) {
-    let bytes = Rule::new("bytes", Limit::new(Limit::MAX, "3660d".parse().unwrap()).unwrap());
-    assert_eq!(store.check(&[bytes.key("ann").cost(Limit::MAX - 2)], 0).remaining(), Some(2));
+    let bytes =
+        Rule::new("bytes", Limit::new(Limit::MAX_AMOUNT, "3660d".parse().unwrap()).unwrap());
+    assert_eq!(
+        store.check(&[bytes.key("ann").cost(Limit::MAX_AMOUNT - 2)], 0).remaining(),
+        Some(2)
+    );
     assert_eq!(store.passes(3, &[bytes.key("ann")], 3659 * 86_400_000), 2);
 }
 
@@ -207,6 +213,28 @@ fn alternatives_refuse_only_together(store: &Store) {
     assert_eq!(charges.map(|charge| store.used(charge, 0)), [3, 1, 3]);
     assert_eq!(store.check(&charges, 0).retry_after(), Some(Duration::from_secs(60)));
     assert_eq!(store.passes(2, &charges[1..2], 60_000), 1);
+}
+
+fn told_wait_succeeds_after_any_step_back(store: &Store) {
+    for now in (0..185_000).step_by(7000) {
+        let core = rule(&now.to_string(), "1/1m");
+        assert_eq!(store.passes(1, &[core.key("ann")], 185_000), 1);
+        let wait = store.check(&[core.key("ann")], now).retry_after().unwrap();
+        assert_eq!(
+            store.passes(2, &[core.key("ann")], now + wait.as_millis() as u64),
+            1,
+            "from {now}"
+        );
+    }
+}
+
+fn peek_at_the_future_opens_no_window(store: &Store) {
+    let core = rule("core", "1/1h");
+    assert_eq!(
+        (store.passes(1, &[core.key("ann")], 0), store.used(core.key("ann"), 3_600_000)),
+        (1, 0)
+    );
+    assert_eq!(store.passes(1, &[core.key("ann")], 0), 0);
 }
 
 fn no_charges_is_allowed(store: &Store) {

@@ -149,6 +149,10 @@ fn newcomers_share_an_allowance_that_known_keys_do_not_need(store: &Store) {
     assert_eq!(store.passes(1, &[charges[0], charges[2], core.key("i")], 180_000), 0);
     store.refund(&store.check(&charges, 180_000).refunds(&charges));
     assert_eq!(passes("i g h", 180_000), "gh");
+    // Whichever slot a Cluster charges first.
+    for (pair, now) in [(["x", "y"], 600_000), (["y", "x"], 900_000)] {
+        assert_eq!(store.passes(1, &pair.map(|user| core.key(user)), now), 1);
+    }
 }
 
 fn refused_newcomer_takes_no_place_and_stays_new(store: &Store) {

@@ -1,3 +1,6 @@
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fixwin::{Backend, OnStoreError, RedisStore};
@@ -63,8 +66,8 @@ fn replica_and_full_redis_count_as_down_until_they_take_writes() {
 fn counts_follow_a_sentinel_failover() {
     let (mut primary, core) = (Redis::start(""), rule("core", 5));
     let replica = primary.replica();
-    let sentinel = Redis::sentinel(&primary, "user watcher on >pw +@all allchannels");
-    let login = "sentinel_username=watcher&sentinel_password=pw";
+    let sentinel = Redis::sentinel(&primary, "user watcher on >p@w +@all allchannels");
+    let login = "sentinel_username=watcher&sentinel_password=p@w";
     let store =
         connect(&format!("redis+sentinel://127.0.0.1:1,127.0.0.1:{}/main?{login}", sentinel.port));
     assert_eq!(spend(&store, core.key("ann")), Ok(1));
@@ -90,6 +93,11 @@ fn outage_policy_decides_and_refunds_stay_local() {
     wait(backend.refund(&first.refunds(&charges))).unwrap();
     assert!(wait(backend.check(&charges)).is_allowed());
 
+    let guarded = rule("guarded", 1).newcomers(1);
+    assert!(
+        ["ann", "bob"].iter().all(|user| wait(backend.check(&[guarded.key(*user)])).is_allowed())
+    );
+
     let allowed = |outcome| {
         backend.set_on_store_error(outcome);
         [core.key("ann"), core.key("ann").cost(2), trial.key("ann")]
@@ -97,4 +105,27 @@ fn outage_policy_decides_and_refunds_stay_local() {
     };
     assert_eq!(allowed(OnStoreError::Allow), [true, false, true]);
     assert_eq!(allowed(OnStoreError::Refuse), [false, false, true]);
+}
+
+#[test]
+fn redis_that_is_over_a_second_away_is_an_outage() {
+    let (redis, core) = (Redis::start(""), rule("core", 5));
+    let (relay, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), redis.port);
+    let url = format!("redis://{}", relay.local_addr().unwrap());
+    static IS_FAR: AtomicBool = AtomicBool::new(false);
+    std::thread::spawn(move || {
+        let (mut client, mut server) =
+            (relay.accept().unwrap().0, TcpStream::connect(("127.0.0.1", port)).unwrap());
+        let (mut from_server, mut to_client) =
+            (server.try_clone().unwrap(), client.try_clone().unwrap());
+        std::thread::spawn(move || std::io::copy(&mut from_server, &mut to_client));
+        let mut bytes = [0; 65_536];
+        while let Ok(length @ 1..) = client.read(&mut bytes) {
+            std::thread::sleep(Duration::from_millis(if IS_FAR.load(Relaxed) { 1200 } else { 0 }));
+            let _ = server.write_all(&bytes[..length]);
+        }
+    });
+    let store = connect(&url);
+    IS_FAR.store(true, Relaxed);
+    assert!(spend(&store, core.key("ann")).is_err() && store.outage().is_some());
 }

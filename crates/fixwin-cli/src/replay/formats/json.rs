@@ -48,8 +48,8 @@ pub fn parse(
     format: Option<Format>,
     fields: &[Field],
 ) -> Result<Record<'static>, NoRequest> {
-    let entry: Value =
-        serde_json::from_str(&String::from_utf8_lossy(line)).map_err(|_| NoRequest::Unreadable)?;
+    let entry: Value = serde_json::from_str(&String::from_utf8_lossy(line))
+        .map_err(|_| NoRequest::Unreadable("it is not valid JSON"))?;
     let may_be = |wanted| format.is_none_or(|format| format == wanted);
     let is_caddy_access = entry["logger"]
         .as_str()
@@ -67,9 +67,11 @@ pub fn parse(
     {
         return Err(NoRequest::OtherMessage);
     } else {
-        None
+        return Err(NoRequest::Unreadable(
+            "it is JSON, but neither Caddy's nor Traefik's; map it with --field",
+        ));
     };
-    record.ok_or(NoRequest::Unreadable)
+    record.ok_or(NoRequest::Unreadable("its time field is missing, or holds no time"))
 }
 
 fn caddy(entry: &Value) -> Option<Record<'static>> {

@@ -53,7 +53,8 @@ pub enum NoRequest {
     Blank,
     /// A well-formed message about something else, such as the server's start.
     OtherMessage,
-    Unreadable,
+    /// The reason never quotes the line, which may hold a secret.
+    Unreadable(&'static str),
 }
 
 #[derive(Debug, Default)]
@@ -77,6 +78,11 @@ impl Parser {
         let line = without_compose_prefix(
             line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii(),
         );
+        if memchr::memchr(b'\r', line).is_some() {
+            return Err(NoRequest::Unreadable(
+                "lines are parted by a lone CR; convert the file with tr",
+            ));
+        }
         let format = match (self.format, line) {
             (_, []) => return Err(NoRequest::Blank),
             (Some(format), _) => format,
@@ -93,7 +99,14 @@ impl Parser {
                 return json::parse(line, Some(format), &self.fields);
             }
         };
-        record.ok_or(NoRequest::Unreadable)
+        record.ok_or_else(|| {
+            NoRequest::Unreadable(match format {
+                _ if line.contains(&0) => "it is not text; of compressed files, only gzip is read",
+                Format::Envoy => "it is not Envoy's default line",
+                Format::Alb => "it is not an ALB line",
+                _ => "it has no [day/Mon/year:hh:mm:ss zone] followed by a \"request\"",
+            })
+        })
     }
 }
 
@@ -166,6 +179,13 @@ impl<'a> Source<'a> for Logged<'a> {
 
 impl Record<'_> {
     pub fn has_forwarded_for(&self) -> bool {
-        !matches!(self.forwarded_for, b"" | b"-")
+        !matches!(self.forwarded_for, b"" | b"-") || self.peer.contains(&b',')
+    }
+
+    /// As in `access.log:192.0.2.1`, which would give each file's clients counters of their own.
+    pub fn has_odd_client(&self) -> bool {
+        self.peer.contains(&b':')
+            && !self.peer.contains(&b',')
+            && parse_address(self.peer).is_none()
     }
 }

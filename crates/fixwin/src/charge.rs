@@ -90,6 +90,7 @@ impl<'a> Charge<'a> {
 pub struct Refund<'a> {
     pub(crate) charge: Charge<'a>,
     pub(crate) counted_at: Timestamp,
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     pub(crate) degraded: bool,
 }
 

@@ -37,9 +37,26 @@ impl Decision {
 
     #[inline]
     pub(crate) fn of_one(usage: Usage, at: Timestamp) -> Self {
-        let mut decision = Self::uncounted(!usage.refuses(), at);
-        decision.usages.push(usage);
+        let mut decision = Self::uncounted(true, at);
+        decision.push(usage);
         decision
+    }
+
+    /// Adds the usage of a charge that is no alternative, and shares its counter with no other.
+    #[inline]
+    pub(crate) fn push(&mut self, usage: Usage) {
+        self.allowed &= !usage.refuses();
+        self.usages.push(usage);
+    }
+
+    /// As [`spend`](Self::spend), for one charge that was [pushed](Self::push). Gives the units.
+    #[inline]
+    pub(crate) fn spend_one(&mut self, index: usize, cost: u64) -> u64 {
+        let usage = &mut self.usages[index];
+        if self.allowed && !usage.is_exceeded() {
+            usage.spend(cost, cost);
+        }
+        usage.spent()
     }
 
     /// Decides from one reading for each charge. Every store ends here, so they cannot disagree.

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::hash::Hasher;
 use std::net::IpAddr;
 
 /// Whose counter a charge goes to: text, bytes, a number or an address.
@@ -19,15 +20,28 @@ pub struct Key<'a>(Bytes<'a>);
 #[derive(Clone, Copy)]
 enum Bytes<'a> {
     Borrowed(&'a [u8]),
-    Inline([u8; 16]),
+    Inline(Aligned),
 }
+
+#[derive(Clone, Copy)]
+#[repr(align(8))]
+struct Aligned([u8; 16]);
 
 impl Key<'_> {
     #[inline]
     pub(crate) fn as_bytes(&self) -> &[u8] {
         match &self.0 {
             Bytes::Borrowed(bytes) => bytes,
-            Bytes::Inline(bytes) => bytes,
+            Bytes::Inline(bytes) => &bytes.0,
+        }
+    }
+
+    /// By value: to borrow an inline key would keep its whole charge out of registers.
+    #[inline]
+    pub(crate) fn write_to(self, hasher: &mut impl Hasher) {
+        match self.0 {
+            Bytes::Borrowed(bytes) => hasher.write(bytes),
+            Bytes::Inline(Aligned(bytes)) => hasher.write(&bytes),
         }
     }
 }
@@ -42,7 +56,7 @@ impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Key<'a> {
 impl From<[u8; 16]> for Key<'_> {
     #[inline]
     fn from(key: [u8; 16]) -> Self {
-        Self(Bytes::Inline(key))
+        Self(Bytes::Inline(Aligned(key)))
     }
 }
 

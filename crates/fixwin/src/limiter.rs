@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::memory::{Action, Counters, Janitor, on_system_clock, transact};
+use crate::memory::{Action, Counters, Janitor, known_keys, on_system_clock, transact};
 use crate::{Charge, Decision, Key, Limit, Rule, Timestamp};
 
 /// One limit for each key, in memory. Clones share their counts.
@@ -45,13 +45,18 @@ impl Limiter {
     /// Spends `cost` from the counter of `key`, if all of it fits.
     #[inline]
     pub fn check_cost<'a>(&self, key: impl Into<Key<'a>>, cost: u64) -> Decision {
-        let charge = self.rule.key(key.into()).cost(cost);
-        self.janitor.hire();
-        let now = Timestamp::coarse();
-        match self.counters.check_known_key(&charge, now) {
+        let (key, now) = (key.into(), Timestamp::coarse());
+        match known_keys::check_one(&self.rule.key(key).cost(cost), &self.counters, now) {
             Some(usage) if !usage.is_exceeded() => Decision::of_one(usage, now),
-            _ => on_system_clock(|now| self.decide(charge, now, Action::Spend)),
+            _ => self.check_in_full(key, cost),
         }
+    }
+
+    /// Out of line, so that the usual check keeps its values in registers.
+    #[inline(never)]
+    fn check_in_full(&self, key: Key<'_>, cost: u64) -> Decision {
+        self.janitor.hire();
+        on_system_clock(|now| self.decide(self.rule.key(key).cost(cost), now, Action::Spend))
     }
 
     /// [`check`](Self::check) at a time of your choosing.

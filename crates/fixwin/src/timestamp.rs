@@ -39,8 +39,8 @@ impl Timestamp {
         std::cfg_select! {
             target_os = "linux" => {
                 let time = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
-                let millis = time.tv_sec * 1000 + time.tv_nsec / 1_000_000;
-                Self(u64::try_from(millis).unwrap_or(0))
+                // Linux cannot be set to before the epoch.
+                Self(time.tv_sec as u64 * 1000 + u64::from(time.tv_nsec as u32 / 1_000_000))
             }
             _ => { Self::now() }
         }

@@ -78,7 +78,7 @@ impl Allowance {
 
 impl Usage {
     /// Tests whether `needed` more units fit.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn judge(charge: &Charge<'_>, needed: u64, reading: &Reading) -> Self {
         let mut usage = Self {
             rule: charge.rule.id,

@@ -43,11 +43,10 @@ pub fn flood() {
     );
     let (keys, full) =
         (load::number_before(" requests in", &report), resident_mib(server.process.id()));
-    sleep(Duration::from_secs(12));
-    println!(
-        "  server: {full} MiB at {keys} keys, from {before}; {} MiB after the window",
-        resident_mib(server.process.id())
-    );
+    sleep(Duration::from_secs(15));
+    let after = resident_mib(server.process.id());
+    println!("  server: {full} MiB at {keys} keys, from {before}; {after} MiB after the window");
+    assert!(after < before.midpoint(full), "the server kept the memory");
 }
 
 pub fn boundary() {

@@ -64,6 +64,7 @@ pub async fn run(policy: Policy, store: Backend, settings: Settings) -> anyhow::
         envoy::watch_files(&node, path)?;
     }
     tokio::spawn(observe::sample_forever(node.clone()));
+    tokio::spawn(give_memory_back());
 
     let api = Listener::bind(settings.listen, "--listen")?;
     if let Some((address, upstream)) = settings.proxy {
@@ -81,6 +82,14 @@ pub async fn run(policy: Policy, store: Backend, settings: Settings) -> anyhow::
     announce(&node.rules().policy, &api.url());
     shutdown.serve(api, move |request, peer| routes::answer(node.clone(), request, peer));
     shutdown.wait().await
+}
+
+/// The allocator returns freed memory to the system only as it works, which an idle node does not.
+async fn give_memory_back() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        mimalloc::collect(true);
+    }
 }
 
 fn announce(policy: &Policy, url: &str) {

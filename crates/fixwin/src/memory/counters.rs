@@ -54,9 +54,9 @@ impl Counters {
 
     #[inline]
     pub(super) fn fingerprint(&self, charge: &Charge<'_>) -> Fingerprint {
-        let Some(key) = &charge.key else { return Fingerprint::MAX };
+        let Some(key) = charge.key else { return Fingerprint::MAX };
         let mut hasher = FoldHasher::with_seed(self.seed, &self.secret);
-        hasher.write(key.as_bytes());
+        key.write_to(&mut hasher);
         Fingerprint::new(hasher.finish()).unwrap_or(Fingerprint::MIN)
     }
 
@@ -65,28 +65,23 @@ impl Counters {
         &self.shards[shard_of(key)]
     }
 
-    /// The whole check of a lone charge whose key already has a counter in this aligned window,
-    /// which is most checks. Otherwise `None`, with nothing spent.
-    #[inline]
-    pub fn check_known_key(&self, charge: &Charge<'_>, now: Timestamp) -> Option<Usage> {
+    /// The count of a key that has a counter in this aligned window, and whether `charge` fits it.
+    #[inline(always)]
+    pub(super) fn judge_known_key<'s>(
+        &self,
+        shard: &'s mut Shard,
+        key: Fingerprint,
+        charge: &Charge<'_>,
+        now: Timestamp,
+    ) -> Option<(&'s mut u64, Usage)> {
         if self.rule.shape != Shape::Aligned {
             return None;
         }
-        let key = self.fingerprint(charge);
-        let mut shard = self.shard(key).lock();
         let moment = self.clock.observe(now, self.rule.limit().window());
         let table = shard.tables.last_mut().filter(|table| table.period.contains(moment.at))?;
         let count = table.counts.get_mut(key)?;
-        let mut usage = Usage::judge(
-            charge,
-            charge.cost,
-            &Reading::of_window(*count, moment, table.period.end),
-        );
-        if !usage.is_exceeded() {
-            usage.spend(charge.cost, charge.cost);
-            *count = usage.used();
-        }
-        Some(usage)
+        let reading = Reading::of_window(*count, moment, table.period.end);
+        Some((count, Usage::judge(charge, charge.cost, &reading)))
     }
 
     #[inline]

@@ -4,6 +4,7 @@ mod admissions;
 mod counters;
 mod counts;
 mod janitor;
+pub(crate) mod known_keys;
 mod shard;
 mod store;
 mod table;

@@ -2,7 +2,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::admissions::Admissions;
 use super::counters::{Counters, shard_of};
-use crate::charge::Role;
+use super::known_keys;
 use crate::usage::Reading;
 use crate::{Charge, Decision, PerCharge, Timestamp};
 
@@ -20,13 +20,11 @@ pub(crate) fn transact(
     now: Timestamp,
     action: Action,
 ) -> Decision {
-    if let ([charge], [counters], Action::Spend) = (charges, counters, action)
-        && charge.role != Role::Alternative
-        && let Some(usage) = counters.check_known_key(charge, now)
-    {
-        return Decision::of_one(usage, now);
+    let mut decision = Decision::uncounted(true, now);
+    if action == Action::Peek || known_keys::check(charges, counters, &mut decision).is_none() {
+        decision = under_all_locks(charges, counters, now, action);
     }
-    under_all_locks(charges, counters, now, action)
+    decision
 }
 
 /// Holds every lock from the first reading to the last write. Reserving and rolling back instead

@@ -39,7 +39,9 @@ fn policy(edition: u32) -> String {
 
 pub fn run() {
     let primary = Redis::start("");
-    let (replica, sentinel) = (primary.replica(), Redis::sentinel(&primary, ""));
+    // A sentinel that is quicker to act can fail over again, back to the server that was killed.
+    let patience = "sentinel down-after-milliseconds main 3000";
+    let (replica, sentinel) = (primary.replica(), Redis::sentinel(&primary, patience));
     let store = format!("redis+sentinel://127.0.0.1:{}/main", sentinel.port);
     let nodes =
         [0; 2].map(|_| Server::start(crate::fixwin_binary(), &policy(0), &["--store", &store]));
@@ -130,7 +132,7 @@ fn cause_faults(
 ) -> Vec<Range<u64>> {
     let (mut losses, pause) = (Vec::new(), || sleep(Duration::from_secs(7)));
     let now = || Timestamp::now().as_millis() / 1000;
-    while Instant::now() + Duration::from_secs(40) < end {
+    while Instant::now() + Duration::from_secs(45) < end {
         let [primary, replica] = &mut servers;
         pause();
         // Too brief for the sentinel to act on, so no data is lost.

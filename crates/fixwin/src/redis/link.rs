@@ -52,6 +52,9 @@ impl Link {
             Err(error @ StoreError::Setup(_)) => return Err(error),
             outcome => outcome.map_err(|error| task.go_down(error)).ok(),
         };
+        if connection.is_some() {
+            tracing::info!("counting in the store {}", state.options.address);
+        }
         tokio::spawn(task.run(connection));
         Ok(Self { queue, state })
     }

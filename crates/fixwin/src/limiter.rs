@@ -43,7 +43,7 @@ impl Limiter {
     }
 
     /// Spends `cost` from the counter of `key`, if all of it fits.
-    #[inline]
+    #[inline(always)]
     pub fn check_cost<'a>(&self, key: impl Into<Key<'a>>, cost: u64) -> Decision {
         let (key, now) = (key.into(), Timestamp::coarse());
         match known_keys::check_one(&self.rule.key(key).cost(cost), &self.counters, now) {

@@ -12,8 +12,8 @@ pub fn flood() {
     println!("\n50M one-off keys against a cap of 1M");
     let resident = || resident_mib(std::process::id());
     let limiter =
-        Limiter::with_rule(Rule::new("flood", "2/20s".parse().unwrap()).max_keys(1_000_000));
-    start_of_window(20);
+        Limiter::with_rule(Rule::new("flood", "2/40s".parse().unwrap()).max_keys(1_000_000));
+    start_of_window(40);
     let (before, reset) = (resident(), limiter.check_cost("blocked", 2).usages()[0].reset());
     for key in 1..=50_000_000_u64 {
         let _ = limiter.check(key);
@@ -23,7 +23,7 @@ pub fn flood() {
             println!("  library: {} MiB at {key} keys, from {before}", resident());
         }
     }
-    start_of_window(20);
+    start_of_window(40);
     sleep(Duration::from_secs(3));
     println!("  library: {} MiB after the window, with no further call", resident());
 

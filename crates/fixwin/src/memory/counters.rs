@@ -52,7 +52,7 @@ impl Counters {
         self.rule.id
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn fingerprint(&self, charge: &Charge<'_>) -> Fingerprint {
         let Some(key) = charge.key else { return Fingerprint::MAX };
         let mut hasher = FoldHasher::with_seed(self.seed, &self.secret);

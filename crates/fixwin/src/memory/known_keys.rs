@@ -8,7 +8,8 @@ use crate::{Charge, Decision, Timestamp, Usage};
 /// Bounds the recursion.
 const MAX_CHARGES: usize = 16;
 
-#[inline]
+/// Always inlined: building the charge in memory and reading it back takes half as long again.
+#[inline(always)]
 pub(crate) fn check_one(charge: &Charge<'_>, counters: &Counters, now: Timestamp) -> Option<Usage> {
     let key = counters.fingerprint(charge);
     let mut shard = counters.shard(key).lock();
@@ -45,8 +46,9 @@ fn check_rest(
     let index = decision.usages().len();
     let Some((charge, own)) = charges.get(index).zip(counters.get(index)) else { return Some(()) };
     let key = own.fingerprint(charge);
-    // These locks are in no order, so to wait could deadlock. A counter named twice ends here too.
-    let mut shard = own.shard(key).try_lock()?;
+    // To wait out of order could deadlock. A counter that is named twice ends here too.
+    let is_in_order = charges[..index].iter().all(|earlier| earlier.rule.id < charge.rule.id);
+    let mut shard = if is_in_order { own.shard(key).lock() } else { own.shard(key).try_lock()? };
     let (count, usage) = own.judge_known_key(&mut shard, key, charge, decision.at())?;
     decision.push(usage);
     check_rest(charges, counters, decision)?;

@@ -1,5 +1,5 @@
-//! Everything that is parsed by hand, fed valid samples with random damage. The seed is fixed;
-//! `PROPTEST_CASES=1000000 PROPTEST_RNG_SEED=2` makes a longer run of other cases.
+//! Everything that is parsed by hand, fed valid samples with random damage.
+//! docs/reliability.md says how to make a longer run.
 
 use fixwin::http::{TrustedProxies, parse_address};
 use fixwin::{Limit, RedisOptions, Window};

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use crate::memory::{Action, Counters, Janitor, known_keys, on_system_clock, transact};
+use crate::steady_clock::Now;
 use crate::{Charge, Decision, Key, Limit, Rule, Timestamp};
 
 /// One limit for each key, in memory. Clones share their counts.
@@ -45,9 +46,9 @@ impl Limiter {
     /// Spends `cost` from the counter of `key`, if all of it fits.
     #[inline(always)]
     pub fn check_cost<'a>(&self, key: impl Into<Key<'a>>, cost: u64) -> Decision {
-        let (key, now) = (key.into(), Timestamp::coarse());
+        let (key, now) = (key.into(), Now::read(Timestamp::coarse));
         match known_keys::check_one(&self.rule.key(key).cost(cost), &self.counters, now) {
-            Some(usage) if !usage.is_exceeded() => Decision::of_one(usage, now),
+            Some(usage) if !usage.is_exceeded() => Decision::of_one(usage, now.at),
             _ => self.check_in_full(key, cost),
         }
     }
@@ -61,12 +62,12 @@ impl Limiter {
 
     /// [`check`](Self::check) at a time of your choosing.
     pub fn check_at<'a>(&self, key: impl Into<Key<'a>>, now: Timestamp) -> Decision {
-        self.decide(self.rule.key(key.into()), now, Action::Spend)
+        self.decide(self.rule.key(key.into()), Now::given(now), Action::Spend)
     }
 
     /// The decision that a check would get, with the count as it stands. Spends nothing.
     pub fn peek<'a>(&self, key: impl Into<Key<'a>>) -> Decision {
-        self.decide(self.rule.key(key.into()), Timestamp::now(), Action::Peek)
+        self.decide(self.rule.key(key.into()), Now::read(Timestamp::now), Action::Peek)
     }
 
     /// Gives back what `decision` spent from the counter of `key`. A repeat refunds again.
@@ -81,7 +82,7 @@ impl Limiter {
         self.counters.reset(&self.rule.key(key.into()));
     }
 
-    fn decide(&self, charge: Charge<'_>, now: Timestamp, action: Action) -> Decision {
+    fn decide(&self, charge: Charge<'_>, now: Now, action: Action) -> Decision {
         transact(&[charge], &[&self.counters], now, action)
     }
 }

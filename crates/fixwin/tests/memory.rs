@@ -12,21 +12,21 @@ const START: Timestamp = Timestamp::from_secs(0);
 
 #[test]
 fn threads_racing_across_boundaries_fill_each_window_exactly() {
-    let (user, global) =
-        (Rule::new("user", Limit::per_second(30)), Rule::new("global", Limit::per_second(100)));
+    // All ten windows lie within a second: a given time any further back means a corrected clock.
+    let user = Rule::new("user", "30/100ms".parse().unwrap());
+    let global = Rule::new("global", "100/100ms".parse().unwrap());
     let (store, clock) = (MemoryStore::new(), AtomicU64::new(0));
     let race = |thread: u64| {
         let mut allowed = Vec::new();
         for turn in 0..10_000 {
-            let now = Timestamp::from_millis(clock.fetch_add(1, Relaxed) / 8);
+            let now = Timestamp::from_millis(clock.fetch_add(1, Relaxed) / 80);
             let mut charges = [user.key(turn % 5), global.shared()];
             // Opposite orders would deadlock if locks were taken as given.
             charges.rotate_left(thread as usize % 2);
             let decision = store.check_at(&charges, now);
             if decision.is_allowed() {
-                let counted = |rule, key| {
-                    (key, decision.usage(rule).unwrap().counted_at().as_millis() / 1000)
-                };
+                let counted =
+                    |rule, key| (key, decision.usage(rule).unwrap().counted_at().as_millis() / 100);
                 allowed.extend([counted(&user, Some(turn % 5)), counted(&global, None)]);
             }
         }
@@ -41,7 +41,7 @@ fn threads_racing_across_boundaries_fill_each_window_exactly() {
             .for_each(|at| *totals.entry(at).or_default() += 1);
     });
     assert!(totals.iter().all(|((user, _), total)| user.is_none() || *total <= 30), "{totals:?}");
-    assert!((0..10).all(|second| totals[&(None, second)] == 100), "{totals:?}");
+    assert!((0..10).all(|window| totals[&(None, window)] == 100), "{totals:?}");
 }
 
 #[test]

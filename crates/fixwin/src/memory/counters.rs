@@ -16,7 +16,7 @@ use super::shard::Shard;
 use super::table::{Census, Table};
 use crate::rule::{RuleId, Shape};
 use crate::schedule::Schedule;
-use crate::steady_clock::SteadyClock;
+use crate::steady_clock::{Now, SteadyClock};
 use crate::usage::Reading;
 use crate::{Charge, Refund, Rule, Timestamp, Usage};
 
@@ -72,7 +72,7 @@ impl Counters {
         shard: &'s mut Shard,
         key: Fingerprint,
         charge: &Charge<'_>,
-        now: Timestamp,
+        now: Now,
     ) -> Option<(&'s mut u64, Usage)> {
         if self.rule.shape != Shape::Aligned {
             return None;
@@ -90,7 +90,7 @@ impl Counters {
         shard: &Shard,
         key: Fingerprint,
         charge: &Charge<'_>,
-        now: Timestamp,
+        now: Now,
         action: Action,
     ) -> Reading {
         let moment = match action {
@@ -177,7 +177,8 @@ impl Sweep for Counters {
             let mut retired = Vec::new();
             let mut shard = shard.lock();
             if !shard.tables.is_empty() {
-                let moment = self.clock.observe(Timestamp::coarse(), self.rule.limit().window());
+                let moment =
+                    self.clock.observe(Now::read(Timestamp::coarse), self.rule.limit().window());
                 shard.retire(moment.at, self.rule.limit().window(), &mut retired);
             }
         }

@@ -3,14 +3,15 @@
 
 use super::counters::Counters;
 use crate::charge::Role;
-use crate::{Charge, Decision, Timestamp, Usage};
+use crate::steady_clock::Now;
+use crate::{Charge, Decision, Usage};
 
 /// Bounds the recursion.
 const MAX_CHARGES: usize = 16;
 
 /// Always inlined: building the charge in memory and reading it back takes half as long again.
 #[inline(always)]
-pub(crate) fn check_one(charge: &Charge<'_>, counters: &Counters, now: Timestamp) -> Option<Usage> {
+pub(crate) fn check_one(charge: &Charge<'_>, counters: &Counters, now: Now) -> Option<Usage> {
     let key = counters.fingerprint(charge);
     let mut shard = counters.shard(key).lock();
     let (count, mut usage) = counters.judge_known_key(&mut shard, key, charge, now)?;
@@ -25,6 +26,7 @@ pub(crate) fn check_one(charge: &Charge<'_>, counters: &Counters, now: Timestamp
 pub(super) fn check(
     charges: &[Charge<'_>],
     counters: &[&Counters],
+    now: Now,
     decision: &mut Decision,
 ) -> Option<()> {
     if charges.len() > MAX_CHARGES || charges.iter().any(|charge| charge.role == Role::Alternative)
@@ -32,15 +34,16 @@ pub(super) fn check(
         return None;
     }
     if let ([charge], [counters]) = (charges, counters) {
-        return check_one(charge, counters, decision.at()).map(|usage| decision.push(usage));
+        return check_one(charge, counters, now).map(|usage| decision.push(usage));
     }
-    check_rest(charges, counters, decision)
+    check_rest(charges, counters, now, decision)
 }
 
 /// Judges each charge on the way down, holding its lock, and spends on the way back.
 fn check_rest(
     charges: &[Charge<'_>],
     counters: &[&Counters],
+    now: Now,
     decision: &mut Decision,
 ) -> Option<()> {
     let index = decision.usages().len();
@@ -49,9 +52,9 @@ fn check_rest(
     // To wait out of order could deadlock. A counter that is named twice ends here too.
     let is_in_order = charges[..index].iter().all(|earlier| earlier.rule.id < charge.rule.id);
     let mut shard = if is_in_order { own.shard(key).lock() } else { own.shard(key).try_lock()? };
-    let (count, usage) = own.judge_known_key(&mut shard, key, charge, decision.at())?;
+    let (count, usage) = own.judge_known_key(&mut shard, key, charge, now)?;
     decision.push(usage);
-    check_rest(charges, counters, decision)?;
+    check_rest(charges, counters, now, decision)?;
     *count += decision.spend_one(index, charge.cost);
     Some(())
 }

@@ -17,6 +17,7 @@ pub(crate) use janitor::Janitor;
 pub use store::MemoryStore;
 pub(crate) use transaction::{Action, transact};
 
+use crate::steady_clock::Now;
 use crate::{Decision, Timestamp};
 
 /// Well above what the coarse clock lags by.
@@ -25,15 +26,15 @@ const COARSE_LAG: Duration = Duration::from_millis(50);
 /// Decides by the coarse clock, but asks the precise one before refusing just ahead of a boundary:
 /// a client that waits exactly until the reset must get in.
 #[inline]
-pub(crate) fn on_system_clock(decide: impl Fn(Timestamp) -> Decision) -> Decision {
-    let mut decision = decide(Timestamp::coarse());
+pub(crate) fn on_system_clock(decide: impl Fn(Now) -> Decision) -> Decision {
+    let mut decision = decide(Now::read(Timestamp::coarse));
     if !decision.is_allowed()
         && decision
             .usages()
             .iter()
             .any(|usage| usage.is_exceeded() && usage.reset().since(decision.at()) <= COARSE_LAG)
     {
-        decision = decide(Timestamp::now());
+        decision = decide(Now::read(Timestamp::now));
     }
     decision
 }

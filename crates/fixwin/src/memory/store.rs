@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use super::janitor::Sweep;
 use super::{Action, Counters, Janitor, on_system_clock, transact};
 use crate::rule::RuleId;
+use crate::steady_clock::Now;
 use crate::{Charge, Decision, PerCharge, Refund, Rule, Timestamp};
 
 /// The counts of any number of rules, in this process. Clones share their counts.
@@ -42,7 +43,9 @@ use crate::{Charge, Decision, PerCharge, Refund, Rule, Timestamp};
 /// The methods that end in `_at` take the time as an argument, for tests and simulations. Keep a
 /// store to one kind of time. When the clock steps back, counting stays in the newest window. After
 /// a step to before the previous window (and of more than a second), counting restarts at the corrected
-/// clock's next boundary.
+/// clock's next boundary. A thread that stalls cannot cause that on the system clock, which is read
+/// again first. A time that you pass is believed, so threads that share a virtual clock must stay
+/// within a second of it.
 #[derive(Debug, Clone)]
 pub struct MemoryStore {
     rules: Arc<Rules>,
@@ -69,22 +72,22 @@ impl MemoryStore {
     /// Spends every charge or none.
     pub fn check(&self, charges: &[Charge<'_>]) -> Decision {
         self.janitor.hire();
-        on_system_clock(|now| self.check_at(charges, now))
+        on_system_clock(|now| self.decide(charges, now, Action::Spend))
     }
 
     /// [`check`](Self::check) at a time of your choosing.
     pub fn check_at(&self, charges: &[Charge<'_>], now: Timestamp) -> Decision {
-        self.decide(charges, now, Action::Spend)
+        self.decide(charges, Now::given(now), Action::Spend)
     }
 
     /// The decision that a check would get, with the counts as they stand. Spends nothing.
     pub fn peek(&self, charges: &[Charge<'_>]) -> Decision {
-        self.peek_at(charges, Timestamp::now())
+        self.decide(charges, Now::read(Timestamp::now), Action::Peek)
     }
 
     /// [`peek`](Self::peek) at a time of your choosing.
     pub fn peek_at(&self, charges: &[Charge<'_>], now: Timestamp) -> Decision {
-        self.decide(charges, now, Action::Peek)
+        self.decide(charges, Now::given(now), Action::Peek)
     }
 
     /// Gives units back. A repeat refunds again.
@@ -109,7 +112,7 @@ impl MemoryStore {
         self.rules.read().counters.get(&rule.id).map_or(0, |counters| counters.len())
     }
 
-    fn decide(&self, charges: &[Charge<'_>], now: Timestamp, action: Action) -> Decision {
+    fn decide(&self, charges: &[Charge<'_>], now: Now, action: Action) -> Decision {
         loop {
             {
                 let registry = self.rules.read();

@@ -3,8 +3,9 @@ use parking_lot::{Mutex, MutexGuard};
 use super::admissions::Admissions;
 use super::counters::{Counters, shard_of};
 use super::known_keys;
+use crate::steady_clock::Now;
 use crate::usage::Reading;
-use crate::{Charge, Decision, PerCharge, Timestamp};
+use crate::{Charge, Decision, PerCharge};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Action {
@@ -17,11 +18,12 @@ pub(crate) enum Action {
 pub(crate) fn transact(
     charges: &[Charge<'_>],
     counters: &[&Counters],
-    now: Timestamp,
+    now: Now,
     action: Action,
 ) -> Decision {
-    let mut decision = Decision::uncounted(true, now);
-    if action == Action::Peek || known_keys::check(charges, counters, &mut decision).is_none() {
+    let mut decision = Decision::uncounted(true, now.at);
+    if action == Action::Peek || known_keys::check(charges, counters, now, &mut decision).is_none()
+    {
         decision = under_all_locks(charges, counters, now, action);
     }
     decision
@@ -32,7 +34,7 @@ pub(crate) fn transact(
 fn under_all_locks(
     charges: &[Charge<'_>],
     counters: &[&Counters],
-    now: Timestamp,
+    now: Now,
     action: Action,
 ) -> Decision {
     // Declared before the guards, so that it is freed after they are released.
@@ -65,7 +67,7 @@ fn under_all_locks(
         }
     }
 
-    let mut decision = Decision::judge(charges, &readings, now);
+    let mut decision = Decision::judge(charges, &readings, now.at);
     if action == Action::Spend {
         decision.spend(charges);
         for (index, usage) in

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::rule::RuleId;
-use crate::steady_clock::{Moment, SteadyClock};
+use crate::steady_clock::{Moment, Now, SteadyClock};
 use crate::{Rule, Timestamp};
 
 /// Past this many rules, what was seen of the clock is forgotten.
@@ -68,6 +68,8 @@ impl RedisClock {
         }
         let clock =
             steady.entry(rule.id).or_insert_with(|| SteadyClock::starting_at(Timestamp::default()));
+        // If `now` is stale, the script turns the call back, and the counts in Redis stay.
+        let now = Now::given(now);
         if is_peek {
             clock.glance(now, rule.limit().window())
         } else {

@@ -9,6 +9,8 @@ pub(crate) mod memory;
 #[cfg(any(feature = "file", feature = "redis"))]
 mod outage;
 #[cfg(feature = "redis")]
+mod patience;
+#[cfg(feature = "redis")]
 pub(crate) mod redis;
 #[cfg(feature = "policy")]
 pub(crate) mod settlement;

@@ -8,7 +8,7 @@ use redis::Cmd;
 use tokio::sync::RwLock;
 
 use super::RedisStore;
-use super::counter_key::{Digest, RedisKey};
+use super::script::counter_key::{Digest, RedisKey};
 use crate::adjustments::{Adjustment, Adjustments};
 use crate::{StoreError, Timestamp};
 

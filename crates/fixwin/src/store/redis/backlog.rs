@@ -10,8 +10,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::counter_key::{Digest, RedisKey};
 use super::link::Link;
+use super::script::counter_key::{Digest, RedisKey};
 use crate::Timestamp;
 
 /// Past this many keys, what further keys are allowed never reaches Redis. This many
@@ -30,7 +30,7 @@ type Series = (Digest, u64);
 
 /// Units to add to one counter. They are negative if more was refunded than spent.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Change {
+pub(crate) struct Change {
     pub key: RedisKey,
     pub units: i64,
     /// When the counter is no longer needed.
@@ -39,7 +39,7 @@ pub(super) struct Change {
 
 /// Changes that Redis applies together, and once.
 #[derive(Debug)]
-pub(super) struct Delivery {
+pub(crate) struct Delivery {
     pub marker: RedisKey,
     /// How long Redis remembers that it has applied this.
     pub marker_life: Duration,

@@ -10,9 +10,9 @@ use tokio::sync::RwLock;
 
 use super::RedisStore;
 use super::backlog::{Backlog, Change, Delivery};
-use super::counter_key::{Digest, RedisKey};
-use super::job::capped;
 use super::lease::Leases;
+use super::script::counter_key::{Digest, RedisKey};
+use super::script::job::capped;
 use crate::charge::RefundTarget;
 use crate::schedule::Schedule;
 use crate::store::Mode;

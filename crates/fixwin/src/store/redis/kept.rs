@@ -9,8 +9,8 @@ use futures_util::future::{try_join, try_join_all};
 use redis::{Cmd, FromRedisValue, cmd};
 
 use super::RedisStore;
-use super::counter_key::{Digest, RedisKey};
-use super::periods::ttl_secs;
+use super::script::counter_key::{Digest, RedisKey};
+use super::script::periods::ttl_secs;
 use crate::policy::key::KeyDigest;
 use crate::store::kept::{Cursor, ListId, Listing, PAGE_KEYS, Page};
 use crate::{Charge, StoreError, Timestamp};

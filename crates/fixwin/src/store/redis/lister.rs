@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::RedisStore;
-use super::patience::within;
 use crate::StoreError;
 use crate::store::kept::{Listing, MAX_WAITING, log_full_queue};
+use crate::store::patience::within;
 
 /// Listings share their connection with checks, and every key is new when a window begins.
 const MAX_IN_FLIGHT: usize = 256;

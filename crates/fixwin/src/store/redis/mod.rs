@@ -8,42 +8,23 @@
 //!
 //! `fallback` and `backlog` let a node go on while Redis is down. `lease` lets it decide without asking.
 
-mod address;
 #[cfg(feature = "policy")]
 mod adjustments;
 mod backlog;
-mod batch;
-mod check;
-mod clock;
-mod cluster;
-mod connection;
-mod context;
-mod correction;
-mod counter_key;
-mod diagnosis;
-mod dialer;
+mod counts;
 mod fallback;
-mod job;
 #[cfg(feature = "policy")]
 mod kept;
 mod lease;
 mod link;
 #[cfg(feature = "policy")]
 mod lister;
-mod options;
-mod patience;
-mod periods;
-mod primary;
-mod probe;
-mod refusal_cache;
-mod round;
+mod net;
+mod script;
 #[cfg(feature = "policy")]
 mod settle;
-mod slot_map;
-mod steps;
 mod store;
-mod tls;
 
 pub(crate) use fallback::RedisWithFallback;
-pub use options::RedisOptions;
+pub use net::options::RedisOptions;
 pub use store::RedisStore;

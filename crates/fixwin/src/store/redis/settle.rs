@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::backlog::{Change, Delivery, last_expiry};
-use super::counter_key::RedisKey;
 use super::fallback::change;
+use super::script::counter_key::RedisKey;
 use crate::Timestamp;
 use crate::store::settlement::{RECEIPT_LIFE, ReceiptId, Settlement};
 

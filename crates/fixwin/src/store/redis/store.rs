@@ -6,11 +6,11 @@ use tokio::sync::mpsc;
 
 use super::RedisOptions;
 use super::backlog::Delivery;
-use super::context::Context;
-use super::correction::take_back_late_spends;
+use super::counts::correction::take_back_late_spends;
+use super::counts::refusal_cache::RefusalCache;
 use super::link::Link;
-use super::periods::Periods;
-use super::refusal_cache::RefusalCache;
+use super::link::context::Context;
+use super::script::periods::Periods;
 use crate::charge::RefundTarget;
 use crate::steady_clock::SteadyTime;
 use crate::store::Mode;
@@ -43,7 +43,7 @@ pub struct RedisStore(Arc<Shared>);
 
 /// What the clones of a store have in common.
 #[derive(Debug)]
-pub(super) struct Shared {
+pub(crate) struct Shared {
     pub link: Link,
     pub refusals: RefusalCache,
     pub disagreement_logged: Once,

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::counter_key::RedisKey;
-use super::job::{Attempts, EntryReply, Failure, Job, JobResult, Operation, PerEntry};
-use super::periods::Periods;
 use super::steps;
-use super::store::Shared;
 use crate::judge;
 use crate::rule::Shape;
 use crate::store::Mode;
+use crate::store::redis::script::counter_key::RedisKey;
+use crate::store::redis::script::job::{
+    Attempts, EntryReply, Failure, Job, JobResult, Operation, PerEntry,
+};
+use crate::store::redis::script::periods::Periods;
+use crate::store::redis::store::Shared;
 use crate::{Charge, Decision, MemoryStore, StoreError, Timestamp, Usage};
 
 impl Shared {

@@ -8,13 +8,13 @@ use parking_lot::{Mutex, RwLock};
 use redis::{Value, from_redis_value_ref};
 use tokio::sync::OnceCell;
 
-use super::address::Host;
 use super::connection::{Connection, first_success, wrong_scheme};
 use super::context::Context;
-use super::counter_key::Digest;
 use super::primary::{Primary, RECONNECT_PAUSE};
 use super::slot_map::SlotMap;
 use crate::StoreError;
+use crate::store::redis::net::address::Host;
+use crate::store::redis::script::counter_key::Digest;
 
 /// A primary's host, and its hash slots.
 type Owner = (Host, Vec<RangeInclusive<u16>>);
@@ -23,7 +23,7 @@ type Owner = (Host, Vec<RangeInclusive<u16>>);
 type Connecting = Arc<OnceCell<Arc<Primary>>>;
 
 #[derive(Debug)]
-pub(super) struct Cluster {
+pub(crate) struct Cluster {
     context: Arc<Context>,
     /// The primaries of the last map, and those that a redirection has named since.
     known: Mutex<Vec<(Host, Connecting)>>,

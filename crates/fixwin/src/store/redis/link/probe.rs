@@ -3,26 +3,26 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::batch::Addressing;
 use super::connection::{Connection, store_error};
 use super::context::Context;
-use super::counter_key::Digest;
-use super::job::{Failure, Job, Marker, Operation};
-use super::patience::within;
 use super::round::{Outcome, Round};
 use crate::StoreError;
+use crate::store::patience::within;
+use crate::store::redis::script::batch::Addressing;
+use crate::store::redis::script::counter_key::Digest;
+use crate::store::redis::script::job::{Failure, Job, Marker, Operation};
 
 /// The first try may only find that there are shards, and the second may only correct the clock.
 const TRIES: usize = 3;
 
-pub(super) async fn ping(context: &Context, connection: &Connection) -> Result<(), StoreError> {
+pub(crate) async fn ping(context: &Context, connection: &Connection) -> Result<(), StoreError> {
     let mut server = connection.server.clone();
     within(context.options.timeout, server.query(&redis::cmd("PING"))).await?.map_err(store_error)
 }
 
 /// Tests that the primary runs the script and takes writes in the hash slots of `digests`, and
 /// corrects the clock. Given two digests, it also finds out whether there are shards.
-pub(super) async fn probe(
+pub(crate) async fn probe(
     context: &Arc<Context>,
     connection: &Connection,
     digests: &[Digest],
@@ -43,7 +43,7 @@ pub(super) async fn probe(
 /// Whether a primary lets the script use undeclared keys, as Redis and Valkey do. If the hash slot of
 /// `digest` is not its own just now, that cannot be told, and it is taken to. A wrong yes costs only
 /// time, because the script hands back what it cannot run.
-pub(super) async fn takes_undeclared_keys(
+pub(crate) async fn takes_undeclared_keys(
     context: &Arc<Context>,
     connection: &Connection,
     digest: Digest,
@@ -74,7 +74,7 @@ async fn send(
 }
 
 /// A redirection is no failure: the primary is up, and the hash slot is another's.
-pub(super) fn first_failure(outcomes: &[Outcome]) -> Option<&Failure> {
+pub(crate) fn first_failure(outcomes: &[Outcome]) -> Option<&Failure> {
     let failures = outcomes.iter().filter_map(|outcome| match outcome {
         Outcome::Done(Err(failure)) => Some(failure),
         _ => None,

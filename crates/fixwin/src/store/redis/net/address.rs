@@ -8,7 +8,7 @@ use crate::StoreError;
 
 /// Where one server listens.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) enum Host {
+pub(crate) enum Host {
     Tcp { name: String, port: u16 },
     Unix(PathBuf),
 }
@@ -22,7 +22,7 @@ impl Host {
 
 /// A store's URL, taken apart. Neither its `Display` nor its errors hold a password.
 #[derive(Clone)]
-pub(super) struct Address {
+pub(crate) struct Address {
     scheme: String,
     pub topology: Topology,
     pub hosts: Vec<Host>,
@@ -30,7 +30,7 @@ pub(super) struct Address {
 }
 
 #[derive(Clone)]
-pub(super) enum Topology {
+pub(crate) enum Topology {
     Single,
     Cluster,
     Sentinel { name: String, login: RedisConnectionInfo },

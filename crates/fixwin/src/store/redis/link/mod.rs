@@ -1,5 +1,13 @@
 //! The way to Redis: it sends each job to the primary that holds its counters.
 
+pub(super) mod cluster;
+pub(super) mod connection;
+pub(super) mod context;
+pub(super) mod primary;
+pub(super) mod probe;
+pub(super) mod round;
+pub(super) mod slot_map;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -8,22 +16,22 @@ use futures_util::FutureExt;
 use parking_lot::RwLock;
 use tokio::task::JoinSet;
 
-use super::batch::Addressing;
-use super::cluster::Cluster;
-use super::context::Context;
-use super::counter_key::Digest;
-use super::job::{Failure, Job, JobResult};
-use super::primary::Primary;
-use super::round::{Outcome, Redirect};
-use super::slot_map::SlotMap;
+use self::cluster::Cluster;
+use self::context::Context;
+use self::primary::Primary;
+use self::round::{Outcome, Redirect};
+use self::slot_map::SlotMap;
 use crate::StoreError;
+use crate::store::redis::script::batch::Addressing;
+use crate::store::redis::script::counter_key::Digest;
+use crate::store::redis::script::job::{Failure, Job, JobResult};
 
 /// A job whose hash slot is moving waits this long between tries.
 const REDIRECT_PAUSE: Duration = Duration::from_millis(2);
 
 /// Its tasks end when it is dropped.
 #[derive(Debug)]
-pub(super) struct Link {
+pub(crate) struct Link {
     pub context: Arc<Context>,
     map: Arc<RwLock<SlotMap>>,
     cluster: Arc<Cluster>,

@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::counter_key::{Digest, SLOTS};
 use super::primary::Primary;
 use crate::StoreError;
+use crate::store::redis::script::counter_key::{Digest, SLOTS};
 
 #[derive(Debug)]
-pub(super) struct SlotMap {
+pub(crate) struct SlotMap {
     /// In order of their slots.
     ranges: Vec<(RangeInclusive<u16>, Arc<Primary>)>,
     /// Each primary once.

@@ -15,7 +15,7 @@ use crate::window::Period;
 use crate::{Charge, Timestamp};
 
 /// The periods that one charge reads.
-pub(super) struct Periods<'r> {
+pub(crate) struct Periods<'r> {
     schedule: Schedule<'r>,
     time: SteadyTime,
     current: Period,
@@ -139,7 +139,7 @@ impl<'r> Periods<'r> {
 }
 
 /// The TTL of a key that is needed for `time_left`, by any node whose clock is within the tolerance.
-pub(super) fn ttl_secs(time_left: Duration) -> u64 {
+pub(crate) fn ttl_secs(time_left: Duration) -> u64 {
     time_left.as_secs() + 1 + 2 * TOLERANCE_SECS
 }
 

@@ -18,7 +18,7 @@ const MAX_RULES: usize = 65_536;
 /// This node's estimate of Redis's time. It runs on the monotonic clock and is corrected by every
 /// reply, so the node's own date matters only until the first one.
 #[derive(Debug)]
-pub(super) struct RedisClock {
+pub(crate) struct RedisClock {
     anchor: Instant,
     /// `anchor` by the system's monotonic clock, whose coarse reading `Instant` does not offer.
     #[cfg(target_os = "linux")]

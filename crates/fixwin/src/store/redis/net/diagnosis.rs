@@ -34,7 +34,7 @@ enum Answer {
 }
 
 /// What the port said with TLS and without.
-pub(super) struct Greetings {
+pub(crate) struct Greetings {
     plain: Answer,
     secure: Answer,
     showed_certificate: bool,
@@ -92,7 +92,7 @@ impl Greetings {
 }
 
 /// Why the Unix socket that gave `error` cannot work, if that is certain.
-pub(super) fn socket_mistake(path: &Path, error: &RedisError) -> Option<String> {
+pub(crate) fn socket_mistake(path: &Path, error: &RedisError) -> Option<String> {
     if error.kind() == ErrorKind::Parse {
         return Some(NOT_REDIS.to_owned());
     }

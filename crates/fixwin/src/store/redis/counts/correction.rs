@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::backlog::{Change, Delivery};
-use super::job::{Attempts, Entry, Failure, Job, Marker, Operation, Params, PerEntry, Reversal};
-use super::periods::ttl_secs;
-use super::store::Shared;
 use crate::StoreError;
+use crate::store::redis::backlog::{Change, Delivery};
+use crate::store::redis::script::job::{
+    Attempts, Entry, Failure, Job, Marker, Operation, Params, PerEntry, Reversal,
+};
+use crate::store::redis::script::periods::ttl_secs;
+use crate::store::redis::store::Shared;
 
 /// How long one job of a correction stays good. Taking back is tried for this long.
 const GOOD_FOR: Duration = Duration::from_secs(10);
@@ -96,7 +98,7 @@ impl Shared {
 
 /// A check that timed out has been decided without Redis, and a node that counted it will add it
 /// later. So whatever its late call spent must not stay. Runs until the store is dropped.
-pub(super) async fn take_back_late_spends(
+pub(crate) async fn take_back_late_spends(
     store: Weak<Shared>,
     mut late_spends: mpsc::Receiver<Reversal>,
 ) {

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::counter_key::{Digest, RedisKey};
-use super::job::{EntryReply, PerEntry};
 use crate::Timestamp;
+use crate::store::redis::script::counter_key::{Digest, RedisKey};
+use crate::store::redis::script::job::{EntryReply, PerEntry};
 
 /// Short, so that a refund or reset on another node shows within a second.
 const TTL_MILLIS: u64 = 900;
@@ -17,7 +17,7 @@ const GROUPS: u64 = 4096;
 /// The counts that recent refusals found. Only a refund lowers a count, so a request that fresh
 /// counts refuse can be refused without asking Redis.
 #[derive(Debug, Default)]
-pub(super) struct RefusalCache {
+pub(crate) struct RefusalCache {
     tables: Mutex<Tables>,
     generation: AtomicU64,
 }
@@ -40,10 +40,10 @@ struct Cached {
 /// The number of invalidations so far. Take it before asking Redis: a counter that is invalidated
 /// before the reply comes may have been lowered, and is not cached.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub(super) struct Generation(u64);
+pub(crate) struct Generation(u64);
 
 /// What the cache knows of the counters of one check.
-pub(super) struct Recalled {
+pub(crate) struct Recalled {
     /// A counter that is not cached is given as empty.
     pub replies: PerEntry<EntryReply>,
     /// Whether every counter is cached, and fresh. Otherwise the counts are only a hint.

@@ -14,7 +14,7 @@ const TICKS: u32 = 20;
 /// After a pause, a plain timeout fires before the reply that is waiting in the socket has been
 /// read. So the time is counted in ticks, and a tick that comes very late counts as only two. The
 /// runtime reads its sockets at every tick.
-pub(super) async fn within<T>(
+pub(crate) async fn within<T>(
     allowance: Duration,
     reply: impl Future<Output = T>,
 ) -> Result<T, StoreError> {

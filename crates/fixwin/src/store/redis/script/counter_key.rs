@@ -11,14 +11,14 @@ const FORMAT_VERSION: &str = "1";
 /// Three characters of base64.
 const TAG_BITS: u32 = 18;
 /// How many hash slots a Cluster has.
-pub(super) const SLOTS: u16 = 16_384;
+pub(crate) const SLOTS: u16 = 16_384;
 
 /// The digest of a key. A policy's key is a digest already, and is hashed again here like any other.
 ///
 /// Its first bytes become the `{hash tag}` of a name, so all the counters of
 /// one key lie in one hash slot of a Cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Digest([u8; 15]);
+pub(crate) struct Digest([u8; 15]);
 
 impl Digest {
     /// The digest of shared counters. It sorts last, so that a Cluster charges them last.
@@ -70,7 +70,7 @@ impl Digest {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct RedisKey {
+pub(crate) struct RedisKey {
     rule: u64,
     start: u64,
     pub digest: Digest,

@@ -7,28 +7,28 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use redis::{ErrorKind, RedisError, ServerErrorKind};
 
-use super::address::Host;
-use super::batch::{self, Addressing, Batch};
 use super::connection::{Connection, part_of_a_cluster, store_error};
 use super::context::Context;
-use super::job::{Failure, Job, JobResult, Operation, Reversal};
+use crate::store::redis::net::address::Host;
+use crate::store::redis::script::batch::{self, Addressing, Batch};
+use crate::store::redis::script::job::{Failure, Job, JobResult, Operation, Reversal};
 
 /// A round is full at this much [`Job::work`], which is 512 checks of one plain rule. A script holds
 /// up every other client of Redis, so it stays within a few milliseconds.
-pub(super) const FULL_ROUND: usize = 2048;
+pub(crate) const FULL_ROUND: usize = 2048;
 /// The work of a call besides its jobs.
-pub(super) const WORK_PER_CALL: usize = 4;
+pub(crate) const WORK_PER_CALL: usize = 4;
 
 /// What became of one job.
 #[derive(Debug)]
-pub(super) enum Outcome {
+pub(crate) enum Outcome {
     Done(JobResult),
     /// Nothing was done, and the job is handed back.
     Redirected(Box<Job>, Redirect),
 }
 
 #[derive(Debug)]
-pub(super) enum Redirect {
+pub(crate) enum Redirect {
     /// The hash slot belongs to this host.
     Moved(Host),
     /// The hash slot is on its way to this host, which has the job's keys.
@@ -38,14 +38,14 @@ pub(super) enum Redirect {
     TryAgain,
 }
 
-pub(super) struct Round {
+pub(crate) struct Round {
     /// With shards, jobs of one digest should be next to each other.
     pub jobs: Vec<Job>,
     pub addressing: Addressing,
 }
 
 /// How long Redis may take over `work`. One job can be larger than a full round.
-pub(super) fn allowance(context: &Context, work: usize) -> Duration {
+pub(crate) fn allowance(context: &Context, work: usize) -> Duration {
     let rounds = u32::try_from(work / FULL_ROUND).unwrap_or(u32::MAX);
     context.options.timeout.saturating_mul(rounds.max(1))
 }
@@ -115,7 +115,7 @@ fn outcome_of(
 }
 
 /// What takes back all that the checks among `jobs` spent.
-pub(super) fn reversal(jobs: &[Job], outcomes: &[Outcome]) -> Reversal {
+pub(crate) fn reversal(jobs: &[Job], outcomes: &[Outcome]) -> Reversal {
     let mut reversal = Reversal::default();
     for (job, outcome) in jobs.iter().zip(outcomes) {
         if let (Operation::Spend, Outcome::Done(Ok(replies))) = (job.operation, outcome) {

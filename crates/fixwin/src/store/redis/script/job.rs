@@ -10,11 +10,11 @@ use super::periods::ttl_secs;
 use crate::charge::Role;
 use crate::{Limit, StoreError, Timestamp};
 
-pub(super) type PerEntry<T> = SmallVec<[T; 1]>;
+pub(crate) type PerEntry<T> = SmallVec<[T; 1]>;
 
 /// One check or correction, which the script runs atomically.
 #[derive(Debug, Clone)]
-pub(super) struct Job {
+pub(crate) struct Job {
     pub operation: Operation,
     /// A key that only this job uses. A correction or undo sets it, and does nothing if it is set
     /// already, so it is safe to send twice. A probe writes and deletes it, which a replica or a
@@ -28,14 +28,14 @@ pub(super) struct Job {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Marker {
+pub(crate) struct Marker {
     pub key: RedisKey,
     /// It must live for as long as a second copy of its job could still be run.
     pub ttl_secs: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operation {
+pub(crate) enum Operation {
     Spend,
     Peek,
     /// Raises or lowers counts, with no regard to limits. A refund is one.
@@ -48,7 +48,7 @@ pub(super) enum Operation {
 
 /// One charge of a job: the keys that it touches, and its numbers.
 #[derive(Debug, Clone)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     /// The counter of the current period.
     pub key: RedisKey,
     /// The other periods that count, and then older ones that only show that the key is not new.
@@ -61,7 +61,7 @@ pub(super) struct Entry {
 
 /// All that the script needs to know about an entry, besides its keys.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Params {
+pub(crate) struct Params {
     pub limit: u64,
     /// 0 for a gate, and negative for a refund.
     pub cost: i64,
@@ -75,7 +75,7 @@ pub(super) struct Params {
 
 /// What the script found for one entry, and did.
 #[derive(Debug, Clone, Default)]
-pub(super) struct EntryReply {
+pub(crate) struct EntryReply {
     pub count: u64,
     pub others: Vec<u64>,
     pub is_new: bool,
@@ -89,7 +89,7 @@ pub(super) struct EntryReply {
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Failure {
+pub(crate) enum Failure {
     /// The job no longer fits: it waited until its window had ended, this node's estimate of the
     /// time was wrong, Redis turned out to have shards, or a counter that seemed full has room.
     /// Nothing was done, so it can be made afresh.
@@ -103,7 +103,7 @@ impl Failure {
     }
 }
 
-pub(super) type JobResult = Result<PerEntry<EntryReply>, Failure>;
+pub(crate) type JobResult = Result<PerEntry<EntryReply>, Failure>;
 
 /// Only a bound on the loop: waiting outdates a job at most twice a second.
 const MAX_ATTEMPTS: u8 = 100;
@@ -111,7 +111,7 @@ const MAX_ATTEMPTS: u8 = 100;
 /// Counts the tries of one job. After [`Failure::Outdated`] nothing was done, so the job can be
 /// sent again. After any other failure it may have run, and a repeat could spend twice.
 #[derive(Default)]
-pub(super) struct Attempts(u8);
+pub(crate) struct Attempts(u8);
 
 impl Attempts {
     pub fn allow_another(&mut self, failure: Failure) -> Result<(), StoreError> {
@@ -128,7 +128,7 @@ impl Attempts {
 
 /// The entries that take back what a check spent.
 #[derive(Debug, Default)]
-pub(super) struct Reversal {
+pub(crate) struct Reversal {
     /// Counters that were there before. They must stay, or their keys would be new again.
     pub to_lower: Vec<Entry>,
     /// Counters that are deleted if this empties them.
@@ -201,7 +201,7 @@ impl Marker {
 
 /// A cost above every limit has the same effect however large it is, and a larger one could overflow
 /// in Redis.
-pub(super) fn capped(cost: u64) -> i64 {
+pub(crate) fn capped(cost: u64) -> i64 {
     cost.min(Limit::MAX_AMOUNT + 1) as i64
 }
 

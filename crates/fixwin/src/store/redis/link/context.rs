@@ -7,15 +7,15 @@ use redis::{RedisConnectionInfo, RedisResult};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc};
 
-use super::RedisOptions;
-use super::address::{Host, Topology};
-use super::clock::RedisClock;
 use super::connection::store_error;
-use super::counter_key::Digest;
-use super::dialer::{Dialer, ServerConnection};
-use super::job::Reversal;
-use super::patience::within;
+use crate::RedisOptions;
 use crate::StoreError;
+use crate::store::patience::within;
+use crate::store::redis::net::address::{Host, Topology};
+use crate::store::redis::net::dialer::{Dialer, ServerConnection};
+use crate::store::redis::script::clock::RedisClock;
+use crate::store::redis::script::counter_key::Digest;
+use crate::store::redis::script::job::Reversal;
 
 /// Added to the usual timeout: connecting takes several round trips, and few requests wait for it.
 const CONNECT_EXTRA_TIME: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ const CONNECT_EXTRA_TIME: Duration = Duration::from_secs(1);
 const DIALER_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Debug)]
-pub(super) struct Context {
+pub(crate) struct Context {
     pub options: RedisOptions,
     pub clock: RedisClock,
     /// The runtime that the store was connected on.

@@ -10,30 +10,30 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::address::Host;
-use super::batch::Addressing;
 use super::connection::Connection;
 use super::context::Context;
-use super::counter_key::Digest;
-use super::job::{Failure, Job, Operation};
-use super::patience::within;
 use super::probe::{first_failure, ping, probe, takes_undeclared_keys};
 use super::round::{self, FULL_ROUND, Outcome, Round, WORK_PER_CALL};
 use crate::StoreError;
+use crate::store::patience::within;
+use crate::store::redis::net::address::Host;
+use crate::store::redis::script::batch::Addressing;
+use crate::store::redis::script::counter_key::Digest;
+use crate::store::redis::script::job::{Failure, Job, Operation};
 
 const MAX_WAITING_JOBS: usize = 65_536;
 /// An idle primary is pinged this often, to notice an outage.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Every so many heartbeats are a probe, which keeps the clock right.
 const HEARTBEATS_PER_PROBE: u64 = 60;
-pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+pub(crate) const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 /// How long the reply to a round that timed out is still awaited.
 const LATE_REPLY_WAIT: Duration = Duration::from_secs(60);
 const TASK_ENDED: &str = "the task that talks to Redis has ended, as it does when the Tokio runtime that connected the store shuts down";
 
 /// The callers' end of the queue. The task ends when this is dropped.
 #[derive(Debug)]
-pub(super) struct Primary {
+pub(crate) struct Primary {
     queue: mpsc::Sender<Waiting>,
     status: Arc<Status>,
 }

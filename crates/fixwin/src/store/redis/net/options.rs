@@ -19,16 +19,16 @@ use crate::StoreError;
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct RedisOptions {
-    pub(super) address: Address,
-    pub(super) prefix: String,
-    pub(super) timeout: Duration,
-    pub(super) ca_certificates: Option<Vec<u8>>,
-    pub(super) identity: Option<Identity>,
+    pub(crate) address: Address,
+    pub(crate) prefix: String,
+    pub(crate) timeout: Duration,
+    pub(crate) ca_certificates: Option<Vec<u8>>,
+    pub(crate) identity: Option<Identity>,
 }
 
 /// A client's certificate chain and its private key, in PEM.
 #[derive(Clone)]
-pub(super) struct Identity {
+pub(crate) struct Identity {
     pub chain: Vec<u8>,
     pub key: Vec<u8>,
 }

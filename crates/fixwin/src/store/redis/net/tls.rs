@@ -20,13 +20,13 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::RedisOptions;
 use super::address::Host;
 use super::options::Identity;
+use super::options::RedisOptions;
 use crate::StoreError;
 
 #[derive(Debug)]
-pub(super) struct Tls(Arc<ClientConfig>);
+pub(crate) struct Tls(Arc<ClientConfig>);
 
 impl Tls {
     /// Uses the program's crypto provider if it has installed one.

@@ -15,9 +15,9 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::RedisOptions;
 use super::address::Host;
 use super::diagnosis::{Greetings, socket_mistake};
+use super::options::RedisOptions;
 use super::tls::Tls;
 use crate::StoreError;
 
@@ -25,7 +25,7 @@ use crate::StoreError;
 const CONNECT_EXTRA_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
-pub(super) struct Dialer {
+pub(crate) struct Dialer {
     /// Without `uses_tls`, this serves only to find out whether a port wants TLS.
     tls: Tls,
     uses_tls: bool,
@@ -35,7 +35,7 @@ pub(super) struct Dialer {
 
 /// A connection to one server. It closes when its last clone is dropped.
 #[derive(Clone)]
-pub(super) struct ServerConnection {
+pub(crate) struct ServerConnection {
     commands: MultiplexedConnection,
     /// The task that reads and writes a TLS connection. Dropping the set stops it.
     _driver: Arc<JoinSet<()>>,
@@ -136,7 +136,7 @@ impl Dialer {
     }
 }
 
-pub(super) async fn tcp_stream(name: &str, port: u16) -> io::Result<TcpStream> {
+pub(crate) async fn tcp_stream(name: &str, port: u16) -> io::Result<TcpStream> {
     // All addresses are tried at once, so that one that never answers does not use up the timeout.
     let addresses = lookup_host((name, port)).await?;
     let attempts: Vec<_> = addresses.map(|address| Box::pin(TcpStream::connect(address))).collect();

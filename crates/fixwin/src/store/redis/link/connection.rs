@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use redis::{ErrorKind, InfoDict, RedisError, ServerErrorKind, Value};
 
-use super::address::{Host, Topology};
 use super::context::Context;
-use super::dialer::ServerConnection;
 use crate::StoreError;
+use crate::store::redis::net::address::{Host, Topology};
+use crate::store::redis::net::dialer::ServerConnection;
 
 const SENTINEL_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A connection to one primary. It never sends a command twice.
 #[derive(Clone)]
-pub(super) struct Connection {
+pub(crate) struct Connection {
     pub server: ServerConnection,
     pub host: Host,
     pub may_evict: bool,
@@ -109,7 +109,7 @@ async fn named_primary(context: &Context) -> Result<Host, StoreError> {
 }
 
 /// Tries the hosts in order. If all fail, gives the last error.
-pub(super) async fn first_success<T, F: Future<Output = Result<T, StoreError>>>(
+pub(crate) async fn first_success<T, F: Future<Output = Result<T, StoreError>>>(
     hosts: Vec<Host>,
     attempt: impl Fn(Host) -> F,
 ) -> Result<T, StoreError> {
@@ -127,11 +127,11 @@ fn no_host() -> StoreError {
     StoreError::Setup("the URL names no host".to_owned())
 }
 
-pub(super) fn wrong_scheme(context: &Context, advice: &str) -> StoreError {
+pub(crate) fn wrong_scheme(context: &Context, advice: &str) -> StoreError {
     StoreError::Setup(format!("{} {advice}", context.options.address))
 }
 
-pub(super) fn part_of_a_cluster(context: &Context) -> StoreError {
+pub(crate) fn part_of_a_cluster(context: &Context) -> StoreError {
     wrong_scheme(context, "is part of a Cluster; use redis+cluster://")
 }
 
@@ -148,7 +148,7 @@ const SETUP_WORDS: [&str; 8] = [
 ];
 
 /// Sorts an error into a wrong setup, which waiting cannot mend, and an outage, which it can.
-pub(super) fn store_error(error: RedisError) -> StoreError {
+pub(crate) fn store_error(error: RedisError) -> StoreError {
     if let (ErrorKind::InvalidClientConfig, Some(mistake)) = (error.kind(), error.detail()) {
         return StoreError::Setup(mistake.to_owned());
     }

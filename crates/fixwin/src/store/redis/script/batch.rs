@@ -4,17 +4,17 @@ use std::sync::LazyLock;
 
 use redis::{Cmd, ErrorKind, RedisResult, Script, ServerErrorKind};
 
-use super::RedisOptions;
-use super::context::Context;
-use super::dialer::ServerConnection;
 use super::job::{Entry, EntryReply, Failure, Job, Operation};
-use super::round::{Outcome, Redirect};
+use crate::RedisOptions;
 use crate::Timestamp;
 use crate::charge::Role;
+use crate::store::redis::link::context::Context;
+use crate::store::redis::link::round::{Outcome, Redirect};
+use crate::store::redis::net::dialer::ServerConnection;
 
 /// The script rejects a job whose time is further than this from Redis's. Counters outlive their
 /// windows by more than this, so a job that arrives late still finds its counter.
-pub(super) const TOLERANCE_SECS: u64 = 1;
+pub(crate) const TOLERANCE_SECS: u64 = 1;
 
 /// The seconds and microseconds of the time, and the 1 that says that the batch was run.
 const REPLY_HEADER_LEN: usize = 3;
@@ -30,7 +30,7 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
 /// How a call names its keys to Redis.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Addressing {
+pub(crate) enum Addressing {
     /// As plain arguments. A primary of a Cluster then lets one call reach all of its hash slots. It
     /// redirects nothing, so the script hands back each job that it cannot run.
     Undeclared,
@@ -42,7 +42,7 @@ pub(super) enum Addressing {
 }
 
 /// Jobs that one call of the script runs in order, atomically.
-pub(super) struct Batch<'j> {
+pub(crate) struct Batch<'j> {
     pub jobs: &'j [Job],
     /// The script turns the batch back if it gets there long after this.
     pub sent_at: Timestamp,
@@ -50,7 +50,7 @@ pub(super) struct Batch<'j> {
 }
 
 /// Gives one outcome for each job.
-pub(super) async fn run(
+pub(crate) async fn run(
     batch: Batch<'_>,
     mut server: ServerConnection,
     context: &Context,

@@ -183,12 +183,6 @@ impl<'a> Refund<'a> {
         Self::latest(counter.cost(u64::MAX), now)
     }
 
-    /// Changes nothing. A [`Backend`](crate::Backend) refunds the charges of a
-    /// [degraded](crate::Decision::is_degraded) decision as it does any other.
-    pub fn degraded(self, _degraded: bool) -> Self {
-        self
-    }
-
     /// The rule whose counter is lowered.
     pub fn rule(&self) -> &'a Rule {
         self.charge.rule

@@ -7,7 +7,7 @@ use siphasher::sip128::{Hasher128, SipHasher24};
 /// Whose counter a charge goes to: text, bytes, a number, an address, or a tuple of those.
 ///
 /// ```
-/// use fixwin::{Key, Limit, Limiter};
+/// use fixwin::{Limit, Limiter};
 /// use std::net::Ipv4Addr;
 ///
 /// let limiter = Limiter::new(Limit::per_second(10));
@@ -15,16 +15,18 @@ use siphasher::sip128::{Hasher128, SipHasher24};
 /// assert!(limiter.check("ann").is_allowed());
 /// assert!(limiter.check(Ipv4Addr::new(192, 0, 2, 1)).is_allowed());
 /// assert!(limiter.check((account, "/search")).is_allowed());
-/// assert!(limiter.check(Key::of(account)).is_allowed());
+/// assert!(limiter.check(account).is_allowed());
 /// ```
 ///
 /// | Type | Its key |
 /// |---|---|
 /// | `&str`, `&String`, `&[u8]` and the like; `[u8; 16]` | The bytes. |
-/// | `u64`; any other integer through [`Key::of`], or in a tuple | The number: `7_u8` and `7_i64` are one key. |
+/// | Any integer | The number: `7_u8` and `7_i64` are one key. |
 /// | `IpAddr`, `Ipv4Addr`, `Ipv6Addr` | The address. An IPv6 address stands for its /64 network, because one client usually owns all of it. A mapped IPv4 address counts as IPv4. |
 /// | `SocketAddr`, `SocketAddrV4`, `SocketAddrV6` | The address, without the port. |
 /// | A tuple of 2 to 4 keys | A 128-bit SipHash of the parts and their lengths, so `("ab", "c")` is not `("a", "bc")`. It is the same on every node. |
+///
+/// For a type of your own, implement `From<YourType> for Key`.
 ///
 /// Give each rule keys of one type. A key is only its bytes, so keys of different types can be
 /// equal: `-1_i128` is the same key as `u128::MAX`.
@@ -42,20 +44,7 @@ enum Bytes<'a> {
 #[repr(align(8))]
 struct Aligned([u8; 16]);
 
-impl<'a> Key<'a> {
-    /// The key for a value of any of the types above. It is needed only for integers other than
-    /// `u64`.
-    ///
-    /// ```
-    /// use fixwin::Key;
-    ///
-    /// assert_eq!(Key::of(7_i32), Key::from(7_u64));
-    /// ```
-    #[inline]
-    pub fn of(value: impl IntoKey<'a>) -> Self {
-        value.into_key()
-    }
-
+impl Key<'_> {
     /// The key of a tuple. It names counters in Redis, so it must never change.
     fn of_parts(parts: &[Key<'_>]) -> Self {
         let mut hasher = SipHasher24::new();
@@ -99,14 +88,19 @@ impl From<[u8; 16]> for Key<'_> {
     }
 }
 
-// This must stay the only `From` for an integer. With a second one, a literal such as
-// `5_000_000_000` would be read as `i32` and no longer compile. The others are under `IntoKey`.
-impl From<u64> for Key<'_> {
-    #[inline]
-    fn from(key: u64) -> Self {
-        u128::from(key).into_key()
-    }
+macro_rules! from_integer {
+    ($($type:ty),*) => {$(
+        impl From<$type> for Key<'_> {
+            #[inline]
+            fn from(number: $type) -> Self {
+                // The cast extends the sign, so an equal number of any width has the same bytes.
+                (number as u128).to_be_bytes().into()
+            }
+        }
+    )*};
 }
+
+from_integer!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
 
 impl From<IpAddr> for Key<'_> {
     fn from(address: IpAddr) -> Self {
@@ -138,9 +132,9 @@ from_address! {
 
 macro_rules! from_tuple {
     ($($part:ident: $type:ident),*) => {
-        impl<'p, $($type: IntoKey<'p>),*> From<($($type),*)> for Key<'_> {
+        impl<'p, $($type: Into<Key<'p>>),*> From<($($type),*)> for Key<'_> {
             fn from(($($part),*): ($($type),*)) -> Self {
-                Self::of_parts(&[$($part.into_key()),*])
+                Self::of_parts(&[$($part.into()),*])
             }
         }
     };
@@ -149,34 +143,6 @@ macro_rules! from_tuple {
 from_tuple!(a: A, b: B);
 from_tuple!(a: A, b: B, c: C);
 from_tuple!(a: A, b: B, c: C, d: D);
-
-/// What [`Key::of`] and the parts of a tuple accept: every integer type, and all that converts
-/// into a [`Key`]. For a type of your own, implement `From<YourType> for Key`.
-pub trait IntoKey<'a> {
-    /// The key for this value.
-    fn into_key(self) -> Key<'a>;
-}
-
-impl<'a, T: Into<Key<'a>>> IntoKey<'a> for T {
-    #[inline]
-    fn into_key(self) -> Key<'a> {
-        self.into()
-    }
-}
-
-macro_rules! integer_into_key {
-    ($($type:ty),*) => {$(
-        impl<'a> IntoKey<'a> for $type {
-            #[inline]
-            fn into_key(self) -> Key<'a> {
-                // The cast extends the sign, so an equal number of any width has the same bytes.
-                (self as u128).to_be_bytes().into()
-            }
-        }
-    )*};
-}
-
-integer_into_key!(u8, u16, u32, u128, usize, i8, i16, i32, i64, i128, isize);
 
 impl PartialEq for Key<'_> {
     fn eq(&self, other: &Self) -> bool {

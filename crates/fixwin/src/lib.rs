@@ -80,7 +80,7 @@ pub use decision::Decision;
 #[cfg(feature = "policy")]
 pub use engine::{Amounts, Engine, InvalidReceipt, Meters, Observer, Receipt, SettleError};
 pub use error::{LimitError, StoreError};
-pub use key::{IntoKey, Key};
+pub use key::Key;
 pub use limit::Limit;
 pub use limiter::Limiter;
 #[cfg(feature = "policy")]

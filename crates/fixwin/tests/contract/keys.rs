@@ -4,7 +4,7 @@ use fixwin::Key;
 
 use crate::store::{Store, rule};
 
-crate::on_every_store!(tuples_have_counters_of_their_own, untyped_integers_are_u64);
+crate::on_every_store!(tuples_have_counters_of_their_own, integers_of_any_width_share_a_counter);
 
 fn tuples_have_counters_of_their_own(store: &Store) {
     let core = rule("core", "1/1m");
@@ -25,22 +25,25 @@ fn tuples_have_counters_of_their_own(store: &Store) {
     assert_eq!(store.used(core.key((7, IpAddr::from([127, 0, 0, 1]))), 0), 1);
 }
 
-fn untyped_integers_are_u64(store: &Store) {
+fn integers_of_any_width_share_a_counter(store: &Store) {
     let core = rule("core", "1/1m");
-    assert_eq!(store.passes(2, &[core.key(5_000_000_000)], 0), 1);
+    assert_eq!(store.passes(2, &[core.key(5_000_000_000_i64)], 0), 1);
     assert_eq!(store.used(core.key(5_000_000_000_u64), 0), 1);
     assert!((0..30).all(|n| store.passes(2, &[core.key(n)], 0) == 1));
-    assert!((0..30_u8).all(|n| store.used(core.key(Key::of(n)), 0) == 1));
+    assert!((0..30_u8).all(|n| store.used(core.key(n), 0) == 1));
 }
 
 #[test]
 fn equal_numbers_of_any_type_are_one_key() {
     let seven = Key::from(7_u128.to_be_bytes());
-    assert_eq!([Key::of(7_u8), Key::of(7_u16), Key::of(7_u32), Key::of(7_u64)], [seven; 4]);
-    assert_eq!([Key::of(7_i8), Key::of(7_i16), Key::of(7_i32), Key::of(7_i64)], [seven; 4]);
-    assert_eq!([Key::of(7_u128), Key::of(7_i128), Key::of(7_usize), Key::of(7_isize)], [seven; 4]);
-    assert_eq!(Key::of(-1_i8), Key::of(-1_i64));
-    assert_ne!(Key::of(-1_i64), Key::of(u64::MAX));
+    assert_eq!([Key::from(7_u8), Key::from(7_u16), Key::from(7_u32), Key::from(7_u64)], [seven; 4]);
+    assert_eq!([Key::from(7_i8), Key::from(7_i16), Key::from(7_i32), Key::from(7_i64)], [seven; 4]);
+    assert_eq!(
+        [Key::from(7_u128), Key::from(7_i128), Key::from(7_usize), Key::from(7_isize)],
+        [seven; 4]
+    );
+    assert_eq!(Key::from(-1_i8), Key::from(-1_i64));
+    assert_ne!(Key::from(-1_i64), Key::from(u64::MAX));
 }
 
 #[test]

@@ -37,7 +37,7 @@ async fn keys_of_every_type_are_continued() {
             core.key(b"\xff\x00"),
             core.key([7; 16]),
             core.key(5),
-            core.key(5_000_000_000),
+            core.key(5_000_000_000_u64),
             core.key(address("192.0.2.1")),
             core.key(address("::ffff:192.0.2.2")),
             core.key(address("2001:db8::1")),

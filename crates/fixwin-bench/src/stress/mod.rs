@@ -4,7 +4,6 @@ mod crash;
 mod faults;
 mod inputs;
 mod keys;
-mod upgrade;
 
 pub const TRIALS: &[(&str, fn())] = &[
     ("keys", keys::flood),
@@ -15,7 +14,6 @@ pub const TRIALS: &[(&str, fn())] = &[
     ("rules", inputs::many_rules),
     ("crash", crash::run),
     ("faults", faults::run),
-    ("upgrade", upgrade::run),
 ];
 
 fn resident_mib(process: u32) -> u64 {

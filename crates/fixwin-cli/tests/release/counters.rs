@@ -128,6 +128,18 @@ fn counts_are_read_and_a_receipt_refunds_them() {
 }
 
 #[test]
+fn receipt_settles_once() {
+    for release in RELEASES {
+        let (_redis, server, receipt) = after_ann_has_spent(&release);
+        for cost in [4, 9] {
+            let reply = server.post("/v1/settle", json!({ "receipt": receipt, "cost": cost }));
+            assert_eq!(reply.status, 200);
+            assert_ann_has_used(&server, 4);
+        }
+    }
+}
+
+#[test]
 fn newcomers_keep_their_places() {
     for release in RELEASES {
         let (_redis, server, _) = after_ann_has_spent(&release);

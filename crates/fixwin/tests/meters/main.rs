@@ -1,6 +1,5 @@
 //! Meters and settling, through the engine.
 
-mod receipts;
 mod stores;
 mod time;
 

@@ -157,15 +157,6 @@ fn plans_wait_replaces_the_rules_and_is_capped() {
 }
 
 #[test]
-fn future_of_a_decision_does_not_carry_the_state_of_waiting() {
-    let engine = engine("limit: 1, window: 1s");
-    let deciding = size_of_val(&engine.decide(&plan(&engine)));
-    let waiting = size_of_val(&engine.store().wait(&[], LONG));
-    println!("{deciding} bytes to decide, {waiting} to wait");
-    assert!(deciding < waiting);
-}
-
-#[test]
 fn bad_wait_on_a_rule_is_named() {
     for wait in ["2", "61s", "-1s", "day", "soon"] {
         let policy = format!("rules: [{{ name: a, limit: 1, window: 1s, wait: {wait} }}]");

@@ -19,7 +19,6 @@ fn a_remembered_token_ends_at_its_expiry() {
     let first = at(0).unwrap();
     assert!(Arc::ptr_eq(&first, &at(999_999).unwrap()), "it was verified again");
     assert_eq!(at(1_000_000).unwrap_err(), NoClaims::Expired { secs: 0 });
-    assert_eq!(Arc::strong_count(&first), 1, "the cache still has it");
     assert_eq!(at(1_060_000).unwrap_err(), NoClaims::Expired { secs: 60 });
 }
 

@@ -73,7 +73,6 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         bail!(WrongCall("--html: that would overwrite one of the inputs".to_owned()));
     }
     let (mut policy, _) = args.policy.load()?;
-    policy.use_cheap_digests();
     if !args.trusted_proxies.is_empty() {
         policy.set_trusted_proxies(TrustedProxies::new(args.trusted_proxies.iter().copied()));
     }

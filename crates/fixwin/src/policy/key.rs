@@ -1,9 +1,7 @@
 //! Keys as they are stored, and as they are shown.
 
 use std::fmt;
-use std::hash::BuildHasher;
 
-use foldhash::quality::FixedState;
 use smallvec::SmallVec;
 
 use crate::{Charge, Key, Rule};
@@ -61,12 +59,6 @@ impl KeyValues {
 
     pub fn digest(&self) -> KeyDigest {
         digest(&self.0)
-    }
-
-    /// Far cheaper than `digest`, but it hides nothing, and is not the same in every release.
-    pub(super) fn cheap_digest(&self) -> KeyDigest {
-        let half = |seed| u128::from(FixedState::with_seed(seed).hash_one(&self.0[..]));
-        (half(1) << 64 | half(2)).to_ne_bytes()
     }
 }
 

@@ -12,7 +12,6 @@ use super::request::{Request, Value};
 use super::rule::PolicyRule;
 use super::{Attribute, AttributeIndex, Plan, PlannedCharge, Policy, Source};
 use crate::http::IpNet;
-use crate::rule::Shape;
 
 /// A request has two different values for an attribute that a rule counts by. It cannot be counted,
 /// because the server behind the limiter might use either one.
@@ -156,10 +155,7 @@ impl Policy {
             self.push_key_value(first, &mut values);
         }
         if !rule.per.is_empty() && charge.missing_part.is_none() {
-            // A staggered key's windows depend on its digest, so it always gets the real one.
-            let is_cheap = self.has_cheap_digests && rule.rule.shape != Shape::Staggered;
-            let digest = if is_cheap { values.cheap_digest() } else { values.digest() };
-            charge.key = CounterKey::Digest(digest, values);
+            charge.key = values.into();
         }
 
         if charge.required_attribute().is_some() {
@@ -175,17 +171,7 @@ impl Policy {
         match value {
             Value::Text(text) | Value::Path { normal: text, .. } => values.push(text),
             Value::Address { address: IpAddr::V4(address), .. } => {
-                // `Display` is several times slower, enough to slow down a replay.
-                let mut text = [b'.'; "255.255.255.255.".len()];
-                let mut end = 0;
-                for octet in address.octets() {
-                    for digit in itoa::Buffer::new().format(octet).bytes() {
-                        text[end] = digit;
-                        end += 1;
-                    }
-                    end += 1;
-                }
-                values.push(&text[..end - 1]);
+                values.push(address.to_string().as_bytes());
             }
             Value::Address { address, .. } => {
                 let network = IpNet::new(*address, self.ipv6_prefix).unwrap_or((*address).into());

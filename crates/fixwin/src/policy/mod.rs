@@ -95,7 +95,6 @@ pub struct Policy {
     refusal: Option<Arc<Refusal>>,
     status_path: Option<String>,
     warnings: Vec<String>,
-    has_cheap_digests: bool,
 }
 
 impl Policy {
@@ -177,11 +176,6 @@ impl Policy {
         self.status_path.as_deref()
     }
 
-    /// For a replay, whose keys never leave the process.
-    pub fn use_cheap_digests(&mut self) {
-        self.has_cheap_digests = true;
-    }
-
     pub fn set_trusted_proxies(&mut self, trusted_proxies: TrustedProxies) {
         self.trusted_proxies = trusted_proxies.or_header_of(&self.trusted_proxies).into_owned();
     }
@@ -208,7 +202,6 @@ impl Default for Policy {
             refusal: None,
             status_path: None,
             warnings: Vec::new(),
-            has_cheap_digests: false,
         }
     }
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::{FIXWIN, RELEASES, Release, ask_as_envoy, assert_keeps_lines, descriptor, serve_on};
 
 const RECORDED_AT: &str = "2026-03-15 11:10:00";
+const HALF_AN_HOUR_LATER: &str = "2026-03-15 11:40:00";
 const AN_HOUR_LATER: &str = "2026-03-15 12:10:00";
 
 fn serve(release: &Release, binary: &str, redis: &Redis) -> Server {
@@ -13,8 +14,8 @@ fn serve(release: &Release, binary: &str, redis: &Redis) -> Server {
     serve_on(&redis.url(), binary, &policy, &[])
 }
 
-fn redis_holding(dump: &str) -> Redis {
-    let redis = Redis::start_at(AN_HOUR_LATER);
+fn redis_holding(dump: &str, now: &str) -> Redis {
+    let redis = Redis::start_at(now);
     redis.restore(dump);
     redis
 }
@@ -27,7 +28,7 @@ fn assert_continues(release: &Release, name: &str, spend: impl Fn(&str, &Redis))
         redis.dump()
     });
     let spend_again = |binary: &str| {
-        let redis = redis_holding(&first);
+        let redis = redis_holding(&first, AN_HOUR_LATER);
         spend(binary, &redis);
         redis.dump()
     };
@@ -88,7 +89,7 @@ fn keys_of_envoy_rule_files_are_continued() {
 }
 
 /// Today's binary, on a Redis in which the release has charged ann 2. Also gives that receipt.
-fn after_ann_has_spent(release: &Release) -> (Redis, Server, String) {
+fn after_ann_has_spent(release: &Release, now: &str) -> (Redis, Server, String) {
     let recorded = release.recorded("receipt-and-keys.txt", |binary| {
         let redis = Redis::start_at(RECORDED_AT);
         let attributes = json!({ "user": "ann", "member": "ann", "guest": "ann" });
@@ -97,7 +98,7 @@ fn after_ann_has_spent(release: &Release) -> (Redis, Server, String) {
         format!("{}\n{}", reply.json()["receipt"].as_str().unwrap(), redis.dump())
     });
     let (receipt, dump) = recorded.split_once('\n').unwrap();
-    let redis = redis_holding(dump);
+    let redis = redis_holding(dump, now);
     let server = serve(release, FIXWIN, &redis);
     (redis, server, receipt.to_owned())
 }
@@ -117,7 +118,7 @@ fn assert_ann_has_used(server: &Server, units: u64) {
 #[test]
 fn counts_are_read_and_a_receipt_refunds_them() {
     for release in RELEASES {
-        let (_redis, server, receipt) = after_ann_has_spent(&release);
+        let (_redis, server, receipt) = after_ann_has_spent(&release, AN_HOUR_LATER);
         assert_ann_has_used(&server, 2);
         for left in [1, 0] {
             let reply = server.post("/v1/refund", json!({ "receipt": receipt, "cost": 1 }));
@@ -130,7 +131,7 @@ fn counts_are_read_and_a_receipt_refunds_them() {
 #[test]
 fn receipt_settles_once() {
     for release in RELEASES {
-        let (_redis, server, receipt) = after_ann_has_spent(&release);
+        let (_redis, server, receipt) = after_ann_has_spent(&release, HALF_AN_HOUR_LATER);
         for cost in [4, 9] {
             let reply = server.post("/v1/settle", json!({ "receipt": receipt, "cost": cost }));
             assert_eq!(reply.status, 200);
@@ -142,7 +143,7 @@ fn receipt_settles_once() {
 #[test]
 fn newcomers_keep_their_places() {
     for release in RELEASES {
-        let (_redis, server, _) = after_ann_has_spent(&release);
+        let (_redis, server, _) = after_ann_has_spent(&release, AN_HOUR_LATER);
         // As a member ann holds one of today's two places. As a guest she is known from last hour.
         for attribute in ["member", "guest"] {
             let status = |name| server.check(json!({ attribute: name })).status;

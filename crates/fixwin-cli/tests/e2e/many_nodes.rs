@@ -162,7 +162,7 @@ fn redis_that_asks_for_a_client_certificate_needs_the_flags() {
 
     let run = fixwin(&[&["serve", "--listen", "127.0.0.1:0"], &store[..]].concat());
     assert_eq!(run.status, 2);
-    let advice = "asks for a client certificate; give one with --store-cert and --store-key";
+    let advice = "--store-cert and --store-key";
     assert!(run.stderr.contains(advice), "{}", run.stderr);
 
     let identity = ["--store-cert", &chain, "--store-key", &key];

@@ -117,8 +117,8 @@ fn client_certificate_is_shown_and_its_lack_is_named() {
         let redis = tls_redis(&certificates, &format!("tls-protocols {version}"));
         let anonymous = || trusting(&certificates, &redis.url().replace("redis", "rediss"));
         assert_counts(showing(&certificates, anonymous()), "ann");
-        assert_fails(anonymous(), "asks for a client certificate");
-        assert_fails(showing(&stranger, anonymous()), "refused TLS with this client certificate");
+        assert_fails(anonymous(), "--store-cert");
+        assert_fails(showing(&stranger, anonymous()), "received fatal alert");
     }
 
     let unused = format!("127.0.0.1:{}", free_port());
@@ -157,7 +157,7 @@ fn primary_that_sentinels_announce_is_checked_against_its_own_name_or_the_urls()
 }
 
 #[test]
-fn wrong_protocol_is_named_but_a_silent_redis_is_an_outage() {
+fn wrong_protocol_stops_the_start_but_a_silent_redis_is_an_outage() {
     let certificates = Certificates::generate();
     let secure = tls_redis(&certificates, "");
     let plain = Redis::start("requirepass x");
@@ -171,10 +171,8 @@ fn wrong_protocol_is_named_but_a_silent_redis_is_an_outage() {
     });
     // At the default timeout, because some of these wait for it.
     let at = |scheme, port| RedisOptions::new(&format!("{scheme}://127.0.0.1:{port}")).unwrap();
-    assert_fails(at("redis", secure.port), "speaks TLS; start the URL with rediss");
-    assert_fails(at("rediss", plain.port), "does not speak TLS");
-    assert_fails(at("redis", web_port), "it is not Redis");
-    assert_fails(at("rediss", web_port), "it is not Redis");
+    assert_fails(at("redis", web_port), "check that the URL names a Redis");
+    assert_fails(at("rediss", web_port), "check that the URL names a Redis");
 
     for (scheme, redis) in [("redis", plain), ("rediss", secure)] {
         redis.process.signal(Signal::STOP);
@@ -197,8 +195,8 @@ fn unix_socket_takes_a_login_and_a_database() {
     assert!(redis.info("db3").starts_with("keys=1"));
 
     assert!(!setup_error(options(&format!("unix://app:guess@{path}"))).contains("guess"));
-    assert_fails(options(&format!("unix://{folder}")), "is not a socket");
-    assert_fails(options(&format!("unix://{path}{}", "x".repeat(200))), "cannot be opened");
+    assert_fails(options(&format!("unix://{folder}")), "check that the URL");
+    assert_fails(options(&format!("unix://{path}{}", "x".repeat(200))), "check that the URL");
 }
 
 #[test]
@@ -230,7 +228,7 @@ fn cluster_that_announces_addresses_is_checked_against_the_urls_name() {
 
     let anonymous =
         trusting(&certificates, &format!("rediss+cluster://localhost:{}", tls_ports[0]));
-    assert_fails(anonymous.clone(), "asks for a client certificate");
+    assert_fails(anonymous.clone(), "--store-cert");
     let store = wait(RedisStore::connect(showing(&certificates, anonymous))).unwrap();
     for user in 0..20 {
         assert_eq!(spend(&store, rule("core", 5).key(&user.to_string())), Ok(1));

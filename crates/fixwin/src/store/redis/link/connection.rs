@@ -1,13 +1,14 @@
-//! Reaching the right server, and telling a wrong setup from an outage.
+//! Reaching the right server.
 
 use std::time::Duration;
 
-use redis::{ErrorKind, InfoDict, RedisError, ServerErrorKind, Value};
+use redis::{ErrorKind, InfoDict, ServerErrorKind, Value};
 
 use super::context::Context;
 use crate::StoreError;
 use crate::store::redis::net::address::{Host, Topology};
 use crate::store::redis::net::dialer::ServerConnection;
+use crate::store::redis::net::error::store_error;
 
 const SENTINEL_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -133,33 +134,4 @@ pub(crate) fn wrong_scheme(context: &Context, advice: &str) -> StoreError {
 
 pub(crate) fn part_of_a_cluster(context: &Context) -> StoreError {
     wrong_scheme(context, "is part of a Cluster; use redis+cluster://")
-}
-
-/// Redis gives most errors the code `ERR`, so only their words show that they are here to stay.
-const SETUP_WORDS: [&str; 8] = [
-    "certificate",
-    "DB index",
-    "user executing the script",
-    "ACL failure in script",
-    "unknown command",
-    "command called from", // an unknown one, from a script
-    "not allowed from script",
-    "Error compiling script",
-];
-
-/// Sorts an error into a wrong setup, which waiting cannot mend, and an outage, which it can.
-pub(crate) fn store_error(error: RedisError) -> StoreError {
-    if let (ErrorKind::InvalidClientConfig, Some(mistake)) = (error.kind(), error.detail()) {
-        return StoreError::Setup(mistake.to_owned());
-    }
-    let text = error.to_string();
-    if error.code() == Some("NOTIME") || text.contains("after non deterministic commands") {
-        let cause = error.detail().unwrap_or_default();
-        return StoreError::Setup(format!("Redis must let a script call TIME: {cause}"));
-    }
-    let is_setup =
-        matches!(error.kind(), ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig)
-            || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM" | "DENIED"))
-            || SETUP_WORDS.iter().any(|words| text.contains(words));
-    if is_setup { StoreError::Setup(text) } else { StoreError::Unavailable(text) }
 }

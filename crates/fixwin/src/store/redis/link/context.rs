@@ -7,7 +7,6 @@ use redis::{RedisConnectionInfo, RedisResult};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc};
 
-use super::connection::store_error;
 use crate::RedisOptions;
 use crate::StoreError;
 use crate::store::patience::within;
@@ -19,10 +18,6 @@ use crate::store::redis::script::job::Reversal;
 
 /// Added to the usual timeout: connecting takes several round trips, and few requests wait for it.
 const CONNECT_EXTRA_TIME: Duration = Duration::from_secs(1);
-
-/// The dialer's own timeout also runs while this process is paused. It is set so high that
-/// [`within`] always decides first.
-const DIALER_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Debug)]
 pub(crate) struct Context {
@@ -54,7 +49,7 @@ impl Context {
             late_spends,
             has_started: false.into(),
             connections: 0.into(),
-            dialer: Dialer::new(&options.clone().timeout(DIALER_TIMEOUT))?,
+            dialer: Dialer::new(&options)?,
             is_sharded: matches!(options.address.topology, Topology::Cluster).into(),
             options,
         })
@@ -87,18 +82,7 @@ impl Context {
         host: &Host,
         login: &RedisConnectionInfo,
     ) -> Result<ServerConnection, StoreError> {
-        match self.while_connecting(self.dialer.dial(host, login)).await {
-            Ok(dialled) => dialled.map_err(store_error),
-            Err(silence) if self.has_started.load(Relaxed) => Err(silence),
-            // Silence can be a wrong setup too, which a dialer tells only after its own timeout.
-            Err(silence) => {
-                let dialled = Dialer::new(&self.options)?.dial(host, login).await;
-                match dialled.map_err(store_error) {
-                    Err(mistake @ StoreError::Setup(_)) => Err(mistake),
-                    _ => Err(silence),
-                }
-            }
-        }
+        within(self.connect_timeout(), self.dialer.dial(host, login)).await?
     }
 
     /// Waits for one step of connecting. The outer error says that no reply came.
@@ -106,6 +90,10 @@ impl Context {
         &self,
         step: impl Future<Output = RedisResult<T>>,
     ) -> Result<RedisResult<T>, StoreError> {
-        within(self.options.timeout.saturating_add(CONNECT_EXTRA_TIME), step).await
+        within(self.connect_timeout(), step).await
+    }
+
+    fn connect_timeout(&self) -> Duration {
+        self.options.timeout.saturating_add(CONNECT_EXTRA_TIME)
     }
 }

@@ -17,6 +17,7 @@ use super::round::{self, FULL_ROUND, Outcome, Round, WORK_PER_CALL};
 use crate::StoreError;
 use crate::store::patience::within;
 use crate::store::redis::net::address::Host;
+use crate::store::redis::net::error::store_error;
 use crate::store::redis::script::batch::Addressing;
 use crate::store::redis::script::counter_key::Digest;
 use crate::store::redis::script::job::{Failure, Job, Operation};
@@ -96,7 +97,7 @@ impl Primary {
             if error.redirect_node().is_some() {
                 context.slots_in_doubt.notify_one();
             }
-            super::connection::store_error(error)
+            store_error(error)
         })
     }
 

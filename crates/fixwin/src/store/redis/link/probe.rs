@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::connection::{Connection, store_error};
+use super::connection::Connection;
 use super::context::Context;
 use super::round::{Outcome, Round};
 use crate::StoreError;
 use crate::store::patience::within;
+use crate::store::redis::net::error::store_error;
 use crate::store::redis::script::batch::Addressing;
 use crate::store::redis::script::counter_key::Digest;
 use crate::store::redis::script::job::{Failure, Job, Marker, Operation};

@@ -7,9 +7,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use redis::{ErrorKind, RedisError, ServerErrorKind};
 
-use super::connection::{Connection, part_of_a_cluster, store_error};
+use super::connection::{Connection, part_of_a_cluster};
 use super::context::Context;
 use crate::store::redis::net::address::Host;
+use crate::store::redis::net::error::store_error;
 use crate::store::redis::script::batch::{self, Addressing, Batch};
 use crate::store::redis::script::job::{Failure, Job, JobResult, Operation, Reversal};
 

@@ -1,7 +1,7 @@
 //! Reaching one server: its address, TLS and the login.
 
 pub(super) mod address;
-pub(super) mod diagnosis;
 pub(super) mod dialer;
+pub(super) mod error;
 pub(super) mod options;
 pub(super) mod tls;

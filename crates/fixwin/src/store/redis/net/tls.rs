@@ -57,10 +57,6 @@ impl Tls {
         Ok(Self(Arc::new(config)))
     }
 
-    pub fn has_client_certificate(&self) -> bool {
-        self.0.client_auth_cert_resolver.has_certs()
-    }
-
     pub async fn connect(&self, name: &str, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
         let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
         TlsConnector::from(self.0.clone()).connect(name, socket).await
@@ -72,14 +68,14 @@ fn server_name(host: &Host) -> Option<ServerName<'static>> {
     name.clone().try_into().ok()
 }
 
-/// The given certificates, or else the system's. A URL without TLS trusts none.
+/// The given certificates, or else the system's.
 fn roots(options: &RedisOptions) -> Result<RootCertStore, Box<dyn Error>> {
     let mut roots = RootCertStore::empty();
     if let Some(pem) = &options.ca_certificates {
         for certificate in certificates(pem)? {
             roots.add(certificate)?;
         }
-    } else if options.address.is_tls() {
+    } else {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
     Ok(roots)

@@ -1,4 +1,4 @@
-//! What every route asks of a request: the right method, and a JSON body of bounded size.
+//! What every route asks of a request: the right method, a valid query, and a JSON body of bounded size.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -38,6 +38,12 @@ pub async fn json_body<T: DeserializeOwned>(request: Request<Incoming>) -> Resul
     }
     require_same_origin(&request)?;
     parse(&read_body(request.into_body()).await?)
+}
+
+/// The parameters of a query string. An error names the bad one.
+pub fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T, Problem> {
+    let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
+    serde_path_to_error::deserialize(pairs).map_err(|error| Problem::bad_request(error.to_string()))
 }
 
 pub fn wrong_method(allowed: &'static str) -> Problem {

@@ -164,6 +164,12 @@ fn lists_come_in_pages() {
         [&first, &second, &bans].map(|page| page["adjustments"].as_array().unwrap().len());
     assert_eq!(lengths, [3, 1, 1]);
     assert!(second["next"].is_null() && !format!("{first}{second}").contains("sk-secret"));
+
+    for (name, value) in [("bans", "yes"), ("count", "0"), ("count", "x"), ("page", "2")] {
+        let reply = server.get(&format!("/v1/adjustments?{name}={value}"));
+        let is_named = reply.json()["message"].as_str().unwrap().starts_with(&format!("{name}: "));
+        assert!(reply.status == 400 && is_named, "{reply:?}");
+    }
 }
 
 #[test]

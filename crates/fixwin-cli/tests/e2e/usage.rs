@@ -190,10 +190,10 @@ fn bad_request_names_its_parameter() {
         request(method, &url, &[("authorization", "Bearer s3cret")], "")
     };
     for (query, status, start) in [
-        ("", 400, "rule: "),
+        ("", 400, "missing field `rule`"),
         ("rule=nobody", 404, "rule: "),
         ("rule=plain", 400, "rule: it has no `keep`"),
-        ("rule=kept&rule=plain", 400, "rule: give it once"),
+        ("rule=kept&rule=plain", 400, "duplicate field `rule`"),
         ("rule=kept&format=xml", 400, "format: "),
         ("rule=kept&windw=previous", 400, "windw: "),
         ("rule=kept&window=2026-11", 400, "window: write"),

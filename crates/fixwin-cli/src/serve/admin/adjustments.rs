@@ -16,6 +16,7 @@ use crate::serve::api::Amount;
 use crate::serve::node::Node;
 use crate::serve::openapi::{AdminErrors, BodyErrors};
 use crate::serve::reply::{self, Message, Problem, Reply};
+use crate::serve::request::parse_query;
 use crate::serve::wire::Attributes;
 
 const MAX_NOTE_BYTES: usize = 500;
@@ -103,6 +104,15 @@ pub async fn create(node: &Node, body: NewAdjustmentBody) -> Result<Reply, Probl
     Ok(reply::json(StatusCode::CREATED, &body))
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct PageQuery {
+    bans: bool,
+    after: String,
+    /// Text, so that it may have separators, as in `1_000`.
+    count: Option<String>,
+}
+
 /// List the adjustments in force, or with `bans=true` the bans, in the order of their ids.
 #[utoipa::path(get, path = "/v1/adjustments", security(("admin" = [])), params(
     ("bans" = Option<bool>, Query, description = "List bans instead"),
@@ -114,18 +124,9 @@ pub async fn create(node: &Node, body: NewAdjustmentBody) -> Result<Reply, Probl
     AdminErrors,
 ))]
 pub fn list(node: &Node, query: &str) -> Result<Reply, Problem> {
-    let mut bans = false;
-    let mut after = String::new();
-    let mut count = DEFAULT_PAGE as usize;
-    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-        let bad = |cause: &str| Problem::bad_request(format!("{name}: {cause}"));
-        match &*name {
-            "bans" => bans = value.parse().map_err(|_| bad("write true or false"))?,
-            "after" => after = value.into_owned(),
-            "count" => count = number::whole(&value, 1..=MAX_PAGE).map_err(|it| bad(&it))? as usize,
-            _ => return Err(bad("the parameters are bans, after and count")),
-        }
-    }
+    let PageQuery { bans, after, count } = parse_query(query)?;
+    let count = count.map_or(Ok(DEFAULT_PAGE), |text| number::whole(&text, 1..=MAX_PAGE));
+    let count = count.map_err(|cause| Problem::bad_request(format!("count: {cause}")))? as usize;
     let mut page = node.engine.list_adjustments(bans, &after, count + 1);
     let has_more = page.len() > count;
     page.truncate(count);

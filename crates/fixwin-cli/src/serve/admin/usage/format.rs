@@ -6,23 +6,15 @@ use std::ops::Range;
 
 use fixwin::Timestamp;
 use fixwin::internal::{KeyUsage, PolicyRule};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Format {
+    #[default]
     Json,
     Csv,
-}
-
-impl Format {
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        match text {
-            "json" => Ok(Self::Json),
-            "csv" => Ok(Self::Csv),
-            _ => Err("write json or csv"),
-        }
-    }
 }
 
 /// What each key used in one window.

@@ -16,6 +16,7 @@ use self::query::Query;
 use crate::serve::node::Node;
 use crate::serve::openapi::AdminErrors;
 use crate::serve::reply::{AnyReply, Message, Problem};
+use crate::serve::request::parse_query;
 
 /// Download what each key used in one window of a rule that has `keep`.
 ///
@@ -34,7 +35,7 @@ use crate::serve::reply::{AnyReply, Message, Problem};
     AdminErrors,
 ))]
 pub async fn export(node: &Node, query: &str) -> Result<AnyReply, Problem> {
-    let query = Query::parse(query)?;
+    let query: Query = parse_query(query)?;
     let name = &query.rule;
     let rule = node.engine.policy().rule(name).cloned().ok_or_else(|| {
         Problem::new(StatusCode::NOT_FOUND, format!("rule: the policy has none named {name:?}"))

@@ -1,55 +1,37 @@
 //! Which usage is asked for.
 
 use fixwin::{Timestamp, Window};
+use serde::Deserialize;
 
 use super::format::Format;
-use crate::serve::reply::Problem;
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Query {
     pub rule: String,
+    #[serde(default)]
     pub window: Which,
+    #[serde(default)]
     pub format: Format,
 }
 
 /// One of a rule's windows.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "String")]
 pub enum Which {
+    #[default]
     Current,
     Previous,
     Holding(Timestamp),
 }
 
-impl Query {
-    pub fn parse(text: &str) -> Result<Self, Problem> {
-        let mut rule = None;
-        let mut window = None;
-        let mut format = None;
-        for (name, value) in form_urlencoded::parse(text.as_bytes()) {
-            let mistake = |cause: &str| Problem::bad_request(format!("{name}: {cause}"));
-            let is_repeat = match &*name {
-                "rule" => rule.replace(value.into_owned()).is_some(),
-                "window" => window.replace(Which::parse(&value).map_err(mistake)?).is_some(),
-                "format" => format.replace(Format::parse(&value).map_err(mistake)?).is_some(),
-                _ => return Err(mistake("the parameters are rule, window and format")),
-            };
-            if is_repeat {
-                return Err(mistake("give it once"));
-            }
-        }
-        Ok(Self {
-            rule: rule
-                .ok_or_else(|| Problem::bad_request("rule: name one, as in ?rule=monthly"))?,
-            window: window.unwrap_or(Which::Current),
-            format: format.unwrap_or(Format::Json),
-        })
-    }
-}
+impl TryFrom<String> for Which {
+    type Error = &'static str;
 
-impl Which {
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    fn try_from(text: String) -> Result<Self, Self::Error> {
         const ADVICE: &str = "write current, previous, epoch seconds, or an instant such as \
                               2026-11-15T00:00:00Z; in a URL, + is written %2B";
-        match text {
+        match text.as_str() {
             "current" => Ok(Self::Current),
             "previous" => Ok(Self::Previous),
             _ if let Ok(secs) = text.parse() => Ok(Self::Holding(Timestamp::from_secs(secs))),
@@ -60,7 +42,9 @@ impl Which {
             }
         }
     }
+}
 
+impl Which {
     /// An instant in this window.
     pub fn instant(self, window: &Window, now: Timestamp) -> Timestamp {
         match self {

@@ -1,7 +1,8 @@
 //! The YAML parser's errors, reworded for the person who wrote the file.
 
 use serde_path_to_error::{Path, Segment};
-use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
+use serde_saphyr::granit_parser::ErrorKind;
+use serde_saphyr::{Error, ExternalMessageSource, MessageFormatter, UserMessageFormatter};
 
 use super::{Mistake, limits, without_comment};
 
@@ -57,26 +58,38 @@ fn cause(error: &Error) -> String {
         Error::SerdeUnknownVariant { expected, .. } => {
             format!("expected one of {}", expected.join(", "))
         }
-        Error::Unexpected { expected: "mapping start", .. } => {
-            "expected fields, each written as `name: value`".to_owned()
-        }
-        Error::Unexpected { expected: "sequence start", .. } => {
-            "expected a list, with a dash before each item".to_owned()
-        }
+        Error::Unexpected { expected, .. } => format!("expected {expected}"),
         Error::TaggedEnumMismatch { .. } => "YAML reads a leading ! as a tag; remove it".to_owned(),
-        Error::ExternalMessage { msg, .. } if msg.contains("tab") => {
-            format!("{msg} (indent with spaces, here and on the lines below)")
-        }
         Error::NonFiniteFloat { .. } | Error::FloatUnderflow { .. } => {
             "YAML reads this as a number; put it in quotes".to_owned()
         }
         _ => {
             let message = UserMessageFormatter.format_message(error);
-            if matches!(error, Error::UnknownAnchor { .. }) || message.contains("alias") {
-                return format!("{message} (a pattern that starts with * needs quotes)");
-            }
-            message.into_owned()
+            hint(error).map_or_else(|| message.to_string(), |hint| format!("{message} ({hint})"))
         }
+    }
+}
+
+fn hint(error: &Error) -> Option<&'static str> {
+    const QUOTE_THE_STAR: &str = "a pattern that starts with * needs quotes";
+    match error {
+        Error::UnknownAnchor { .. } => Some(QUOTE_THE_STAR),
+        Error::ExternalMessage { source, .. }
+            if let ExternalMessageSource::Parser(error) = source.as_ref() =>
+        {
+            match error.kind() {
+                ErrorKind::MissingAnchorOrAliasName => Some(QUOTE_THE_STAR),
+                ErrorKind::TabNotAllowed
+                | ErrorKind::TabInIndentation
+                | ErrorKind::TabInBlockIndentation
+                | ErrorKind::TabAtBlockScalarStart
+                | ErrorKind::TabInPlainScalar => {
+                    Some("indent with spaces, here and on the lines below")
+                }
+                _ => None,
+            }
+        }
+        _ => None,
     }
 }
 

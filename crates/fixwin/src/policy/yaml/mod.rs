@@ -10,7 +10,6 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde_saphyr::Options;
-use serde_saphyr::granit_parser::{Event, Parser};
 
 use self::limits::MAX_FILE_BYTES;
 pub use self::mistake::{InvalidFile, Mistake};
@@ -60,42 +59,17 @@ impl Document {
         mistake.into_error(self)
     }
 
-    /// The warnings for a file that loaded: one for each blank field, and one for each of `doubts`.
+    /// The warnings for a file that loaded: one for each of `doubts`.
     /// They quote no value, so they may be logged.
-    pub fn warnings(&self, doubts: Vec<Mistake>) -> Vec<String> {
-        let mut all = self.blank_fields();
-        all.extend(doubts);
-        all.sort_by_key(Mistake::line);
-        let listed = all.iter().take(MAX_WARNINGS);
+    pub fn warnings(&self, mut doubts: Vec<Mistake>) -> Vec<String> {
+        doubts.sort_by_key(Mistake::line);
+        let listed = doubts.iter().take(MAX_WARNINGS);
         let mut warnings: Vec<_> = listed.map(|doubt| doubt.for_log(&self.name)).collect();
-        if all.len() > MAX_WARNINGS {
-            let more = grouped((all.len() - MAX_WARNINGS) as u64);
+        if doubts.len() > MAX_WARNINGS {
+            let more = grouped((doubts.len() - MAX_WARNINGS) as u64);
             warnings.push(format!("{}: and {more} more warnings", self.name));
         }
         warnings
-    }
-
-    /// Serde gives `None` for both a blank field and an absent one, so this asks the YAML parser.
-    fn blank_fields(&self) -> Vec<Mistake> {
-        /// What the parser reports in place of a value that was left out.
-        const BLANK: &str = "~";
-        let mut blanks = Vec::new();
-        let mut previous = None;
-        for (event, span) in Parser::new_from_str(&self.text).map_while(Result::ok) {
-            previous = match (previous, event) {
-                (Some((field, line)), Event::Scalar { value, .. })
-                    if value == BLANK && span.is_empty() =>
-                {
-                    let cause =
-                        "the field is blank, so it has its default; fill it in or remove it";
-                    blanks.push(Mistake::on_line(line, format!("{field}: {cause}")));
-                    None
-                }
-                (_, Event::Scalar { value, .. }) => Some((value, span.start.line())),
-                _ => None,
-            };
-        }
-        blanks
     }
 }
 

@@ -1,4 +1,4 @@
-//! The names that scripts, clients and alerts rely on, each recorded as one line.
+//! The names that the manual shows to scripts, clients and alerts, each recorded as one line.
 
 use std::collections::BTreeSet;
 
@@ -53,12 +53,11 @@ fn routes_fields_headers_and_metrics_remain() {
 }
 
 fn assert_remains(file: &str, observe: impl Fn(&Release, &str) -> Names) {
-    for release in RELEASES {
-        let lines = |binary: &str| -> String {
-            observe(&release, binary).0.iter().map(|line| format!("{line}\n")).collect()
-        };
-        assert_keeps_lines(&release.recorded(file, lines), &lines(FIXWIN));
-    }
+    let [.., newest] = RELEASES;
+    let lines = |binary: &str| -> String {
+        observe(&newest, binary).0.iter().map(|line| format!("{line}\n")).collect()
+    };
+    assert_keeps_lines(&newest.recorded(file, lines), &lines(FIXWIN));
 }
 
 fn call_the_api(server: &Server, names: &mut Names) {
@@ -97,11 +96,10 @@ fn call_envoy_rules(release: &Release, binary: &str, names: &mut Names) {
 }
 
 fn get_pages(server: &Server, names: &mut Names) {
-    for path in ["/healthz", "/readyz", "/healthcheck", "/dashboard/data", "/nowhere", "/v1/check"]
-    {
+    for path in ["/healthz", "/readyz", "/healthcheck"] {
         names.add_reply(&format!("GET {path}"), &server.get(path));
     }
-    for path in ["/", "/playground", "/playground/run?dau=1000", "/metrics", "/openapi.json"] {
+    for path in ["/", "/playground", "/metrics", "/openapi.json"] {
         let reply = server.get(path);
         names.add(format!("GET {path}: {} {}", reply.status, reply.header("content-type")));
     }

@@ -1,11 +1,14 @@
-//! What was stored by a release, or written against it, still works with the real binary.
+//! What a release stored, and what its manual showed, still works with the real binary.
 //!
-//! Each release has a folder here; 0.1.0 is commit b2abf85. Never edit one. To add a release:
+//! Each release has a folder here; 0.1.0 is commit b2abf85. Never edit its stored data.
+//! To add a release:
 //!
 //! 1. Copy the newest folder without its `recorded/`, and add the new name to `RELEASES`.
 //! 2. Copy in the release's examples, and its ACL from docs/redis.md.
 //! 3. Run `RELEASED_FIXWIN=/path/to/its/fixwin cargo test --all-features --test release`.
 //!    That binary then makes each file that is missing from `recorded/`.
+//! 4. In `flags.txt`, `http.txt` and `json-output.txt`, delete the lines that the manual does not
+//!    show. Only the newest release needs these three files.
 
 mod acl;
 mod counters;

@@ -1,7 +1,9 @@
 //! The input is a policy file.
 
+use std::time::Duration;
+
 use fixwin::internal::{Detail, Document};
-use fixwin::{Backend, Engine, Policy, Timestamp};
+use fixwin::{Backend, Engine, Policy, Timestamp, VirtualClock};
 use futures_executor::block_on;
 
 use crate::{Target, repository_files};
@@ -61,13 +63,15 @@ fn does_what_it_explains(policy: Policy) {
     let charged: Vec<_> = plan.charges().iter().map(|it| (it.rule().name(), it.limit)).collect();
     assert_eq!(explained, charged);
 
-    let engine = Engine::new(policy, Backend::on_virtual_time());
-    engine.store().set_virtual_time(Timestamp::from_secs(1_773_052_507));
+    let clock = VirtualClock::default();
+    clock.set(Timestamp::from_secs(1_773_052_507));
+    let engine = Engine::new(policy, Backend::on_clock(&clock));
     for _ in 0..3 {
         let foreseen = block_on(engine.peek(&plan));
-        let decision = engine.decide_in_memory(&plan);
+        let decision = block_on(engine.decide(&plan.clone().wait(Duration::ZERO)));
         assert_eq!(foreseen.is_allowed(), decision.is_allowed());
-        assert!(decision.usages().iter().all(|usage| usage.used() <= usage.limit()));
+        let mut usages = plan.charges().iter().zip(decision.usages());
+        assert!(usages.all(|(it, usage)| usage.used() <= usage.limit() || it.rule().is_shadow()));
         plan.write_headers(&decision, &mut http::HeaderMap::new());
         let message = plan.with_answer(&decision, |answer| answer.message());
         assert_eq!(message.is_none(), decision.is_allowed());

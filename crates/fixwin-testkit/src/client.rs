@@ -31,8 +31,8 @@ pub fn request(method: &str, url: &str, headers: &[(&str, &str)], body: &str) ->
     try_request(method, url, headers, body).unwrap()
 }
 
-/// The same, to a server that may be gone.
-pub(crate) fn try_request(
+/// The same, to a server that may be gone, or may abort its response.
+pub fn try_request(
     method: &str,
     url: &str,
     headers: &[(&str, &str)],

@@ -4,10 +4,14 @@ use crate::{Process, Redis};
 
 /// Starts the program's clock at `time`, such as `2026-03-15 12:00:00`, in UTC.
 pub fn set_clock(command: &mut Command, time: &str) {
+    preload_faketime(command);
+    command.env("FAKETIME", format!("@{time}"));
+}
+
+pub(crate) fn preload_faketime(command: &mut Command) {
     command.envs([
         // jemalloc and faketime call each other as they start, so Redis gets glibc's allocator.
         ("LD_PRELOAD", "libc_malloc_debug.so.0:/usr/$LIB/faketime/libfaketimeMT.so.1"),
-        ("FAKETIME", &format!("@{time}")),
         ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
         ("TZ", "UTC"),
     ]);
@@ -26,10 +30,6 @@ impl Redis {
         redis.process = Process::listening(&mut command, redis.port);
         let is_faked = !redis.process.log().contains("cannot be preloaded");
         assert!(is_faked, "this needs glibc and faketime; ./scripts/test installs it");
-        // A killed process leaves these behind, in the way of the next one that gets its id.
-        for name in ["faketime_shm", "sem.faketime_sem"] {
-            let _ = std::fs::remove_file(format!("/dev/shm/{name}_{}", redis.process.id()));
-        }
         redis
     }
 

@@ -85,6 +85,10 @@ impl Process {
         if self.exit_status().is_none() {
             let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
             let _ = self.child.wait();
+            // Under faketime it leaves these behind, in the way of the next one that gets its id.
+            for name in ["faketime_shm", "sem.faketime_sem"] {
+                let _ = fs::remove_file(format!("/dev/shm/{name}_{}", self.id()));
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::process::Command;
 use redis::{FromRedisValue, InfoDict, RedisResult};
 use tempfile::TempDir;
 
-use crate::{Process, eventually, free_port};
+use crate::{Clock, Process, eventually, free_port};
 
 /// A real `redis-server`, or the program that `REDIS_SERVER` names.
 pub struct Redis {
@@ -18,6 +18,16 @@ impl Redis {
     /// `config` is lines of `redis.conf`, in which `PORT` stands for the port.
     pub fn start(config: &str) -> Self {
         Self::launch(&format!("save ''\n{config}"), &[])
+    }
+
+    /// A server that reads the time from `clock`.
+    pub fn start_on(clock: &Clock) -> Self {
+        let mut redis = Self::start("");
+        clock.govern(&mut redis.command);
+        redis.restart();
+        let is_faked = !redis.process.log().contains("cannot be preloaded");
+        assert!(is_faked, "this needs glibc and faketime; ./scripts/test installs it");
+        redis
     }
 
     /// A lone sentinel, which knows `primary` as `main`.
@@ -170,15 +180,16 @@ impl Cluster {
         let (from, to) = (&self.nodes[owner], &self.nodes[(owner + 1) % 3]);
         let slot: u16 = from.run(&format!("CLUSTER KEYSLOT {key}"));
         let [from_id, to_id] = [from, to].map(|node| node.run::<String>("CLUSTER MYID"));
-        for (node, command) in [
-            (to, format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}")),
-            (from, format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}")),
-            (from, format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.port)),
-            (to, format!("CLUSTER SETSLOT {slot} NODE {to_id}")),
-            (from, format!("CLUSTER SETSLOT {slot} NODE {to_id}")),
-        ] {
+        let step = |node: &Redis, command: String| {
             node.run::<()>(&command);
             pause();
+        };
+        step(to, format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}"));
+        step(from, format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
+        for key in from.run::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1000")) {
+            step(from, format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.port));
         }
+        step(to, format!("CLUSTER SETSLOT {slot} NODE {to_id}"));
+        step(from, format!("CLUSTER SETSLOT {slot} NODE {to_id}"));
     }
 }

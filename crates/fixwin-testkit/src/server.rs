@@ -1,17 +1,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Process, Reply, free_port, request};
+use crate::{Process, Reply, Signal, eventually, free_port, request};
 
 /// A running `fixwin serve`.
 pub struct Server {
     pub process: Process,
     pub port: u16,
     pub folder: TempDir,
+    command: Command,
 }
 
 impl Server {
@@ -20,7 +21,8 @@ impl Server {
         Self::start_with(Command::new(binary.as_ref()), policy, flags)
     }
 
-    /// Appends `serve` and its flags to `command`.
+    /// Appends `serve` and its flags to `command`. The server gets a state folder of its own, unless
+    /// `command` sets or removes `STATE_DIRECTORY`.
     pub fn start_with(mut command: Command, policy: &str, flags: &[&str]) -> Self {
         let (folder, port) = (TempDir::new().unwrap(), free_port());
         command
@@ -31,11 +33,36 @@ impl Server {
             fs::write(folder.path().join("policy.yaml"), policy).unwrap();
             command.args(["--config", "policy.yaml"]);
         }
+        if !command.get_envs().any(|(name, _)| name == "STATE_DIRECTORY") {
+            let state = folder.path().join("state");
+            fs::create_dir(&state).unwrap();
+            command.env("STATE_DIRECTORY", state);
+        }
         let process = Process::listening(&mut command, port);
-        let server = Self { process, port, folder };
+        let server = Self { process, port, folder, command };
         // Every listener is bound before any answers.
         server.get("/healthz");
         server
+    }
+
+    /// Kills the server if it runs, and starts it again with the same flags, port and folder.
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::listening(&mut self.command, self.port);
+        self.get("/healthz");
+    }
+
+    /// Sends SIGTERM, and waits for the drain to end.
+    #[track_caller]
+    pub fn stop(&mut self) -> ExitStatus {
+        self.process.signal(Signal::TERM);
+        self.await_exit()
+    }
+
+    #[track_caller]
+    pub fn await_exit(&mut self) -> ExitStatus {
+        eventually("the server has exited", || self.process.exit_status().is_some());
+        self.process.exit_status().unwrap()
     }
 
     pub fn policy_file(&self) -> PathBuf {

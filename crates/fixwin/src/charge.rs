@@ -18,8 +18,7 @@ pub struct Charge<'a> {
     pub(crate) cost: u64,
     pub(crate) limit: u64,
     pub(crate) role: Role,
-    /// Set while Redis is down, when the node cannot tell which keys are new.
-    pub(crate) ignores_newcomers: bool,
+
     /// Set for a waiter, which needs the very time at which it fits.
     pub(crate) ignores_jitter: bool,
 }
@@ -40,15 +39,7 @@ impl<'a> Charge<'a> {
     #[inline]
     pub(crate) fn new(rule: &'a Rule, key: Option<Key<'a>>) -> Self {
         let role = if rule.is_shadow() { Role::Shadow } else { Role::Required };
-        Self {
-            rule,
-            key,
-            cost: 1,
-            limit: rule.limit().amount(),
-            role,
-            ignores_newcomers: false,
-            ignores_jitter: false,
-        }
+        Self { rule, key, cost: 1, limit: rule.limit().amount(), role, ignores_jitter: false }
     }
 
     /// Sets the units to spend. A cost is at least 1, so 0 counts as 1.
@@ -125,11 +116,42 @@ impl<'a> Charge<'a> {
     /// apply to a shared counter, which has no key.
     #[inline]
     pub(crate) fn newcomers(&self) -> Option<u64> {
-        self.key.and(self.rule.newcomers).filter(|_| !self.ignores_newcomers)
+        self.key.and(self.rule.newcomers)
     }
 
     pub(crate) fn has_same_counter(&self, other: &Self) -> bool {
         self.rule.id == other.rule.id && self.key == other.key
+    }
+}
+
+/// The counter and the limit of a charge, with nothing borrowed.
+pub(crate) struct OwnedCharge {
+    rule: Rule,
+    key: Option<smallvec::SmallVec<[u8; 16]>>,
+    limit: u64,
+}
+
+impl OwnedCharge {
+    pub fn of(charge: &Charge<'_>) -> Self {
+        let key = charge.key.map(|key| key.as_bytes().into());
+        Self { rule: charge.rule.clone(), key, limit: charge.limit }
+    }
+
+    pub fn charge(&self) -> Charge<'_> {
+        Charge::new(&self.rule, self.key.as_deref().map(Key::from)).limit(self.limit)
+    }
+
+    #[inline(always)]
+    pub fn is_of(&self, charge: &Charge<'_>) -> bool {
+        self.rule.id == charge.rule.id
+            && self.limit == charge.limit
+            && self.key.as_deref() == charge.key.as_ref().map(Key::as_bytes)
+    }
+}
+
+impl std::fmt::Debug for OwnedCharge {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.charge().fmt(f)
     }
 }
 

@@ -23,31 +23,30 @@ pub struct Decision {
     pub(crate) stated_reason: Option<Reason>,
     at: Timestamp,
     usages: Usages,
+    /// What seals the receipt. Only an engine sets it.
+    #[cfg(feature = "policy")]
+    pub(crate) seal: crate::engine::Seal,
 }
 
 impl Decision {
     /// A decision that has read no counter.
-    #[cfg(any(feature = "file", feature = "policy", feature = "redis"))]
     #[inline]
     pub(crate) fn uncounted(allowed: bool, at: Timestamp) -> Self {
-        Self { allowed, degraded: false, stated_reason: None, at, usages: Usages::Many(Vec::new()) }
+        Self { allowed, ..Self::of(&[], at) }
     }
 
     /// States why the request was refused, where the counts do not show it. An allowed request
     /// stays allowed.
-    #[cfg_attr(not(any(feature = "file", feature = "policy", feature = "redis")), allow(dead_code))]
     pub(crate) fn because(self, reason: Reason) -> Self {
         Self { stated_reason: Some(reason), ..self }
     }
 
-    #[cfg(any(feature = "file", feature = "redis"))]
     pub(crate) fn degrade(self) -> Self {
         Self { degraded: true, ..self }
     }
 
     /// One decision on `charges`, from decisions on parts of them. Each comes with the positions of
     /// its charges. A charge that none of them counted passes.
-    #[cfg(any(feature = "file", feature = "redis"))]
     pub(crate) fn combine(
         charges: &[Charge<'_>],
         parts: &[(&[usize], &Self)],
@@ -67,7 +66,15 @@ impl Decision {
     #[inline(always)]
     pub(crate) fn of(usages: &[Usage], at: Timestamp) -> Self {
         let allowed = !usages.iter().any(Usage::refuses);
-        Self { allowed, degraded: false, stated_reason: None, at, usages: usages.into() }
+        Self {
+            allowed,
+            degraded: false,
+            stated_reason: None,
+            at,
+            usages: usages.into(),
+            #[cfg(feature = "policy")]
+            seal: Default::default(),
+        }
     }
 
     /// Has the charge at `index` refuse the request, because those who wait for its counter go first.
@@ -77,9 +84,14 @@ impl Decision {
         self.usages[index].exceed_until(retry_at);
     }
 
-    #[cfg(any(feature = "policy", feature = "redis"))]
     pub(crate) fn usages_mut(&mut self) -> &mut [Usage] {
         &mut self.usages
+    }
+
+    /// Takes what the charges at the `chosen` positions spent out of the figures.
+    pub(crate) fn unspend(&mut self, chosen: impl Fn(usize) -> bool) {
+        let usages = self.usages.iter_mut().enumerate();
+        usages.filter(|(index, _)| chosen(*index)).for_each(|(_, usage)| usage.unspend());
     }
 
     /// Whether the request may go on.

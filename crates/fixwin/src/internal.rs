@@ -1,9 +1,8 @@
 //! What the `fixwin` binary needs beyond the public API. Any release may change these items, so no
 //! other program should use them.
 
-pub use crate::adjustments::{AdjustError, Adjustment, Change, Counter};
 pub use crate::charge::Role;
-pub use crate::engine::{Export, ExportError, KeyUsage};
+
 pub use crate::http::grpc::for_client as grpc_error_for_client;
 pub use crate::policy::block::Block;
 pub use crate::policy::condition::parse_range;

@@ -41,12 +41,23 @@
 #![warn(missing_docs)]
 // A panic on the request path would take a caller's request down with it.
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::todo)]
+// A smaller build has no caller for some of what the stores share.
+#![cfg_attr(not(all(feature = "file", feature = "policy", feature = "redis")), allow(dead_code))]
 
 #[cfg(feature = "policy")]
 mod adjustments;
+#[cfg(feature = "policy")]
+pub mod admin {
+    //! What operators do at run time: adjustments, bans, resets and exports.
+    //! [`Engine::admin`](crate::Engine::admin) is the way in.
+
+    pub use crate::adjustments::{AdjustError, Adjustment, Change, Counter};
+    pub use crate::engine::{Admin, Export, ExportError, KeyUsage};
+}
 #[cfg(feature = "calendar")]
 mod calendar;
 mod charge;
+mod clock;
 mod decision;
 #[cfg(feature = "policy")]
 mod engine;
@@ -76,9 +87,13 @@ mod wait;
 mod window;
 
 pub use charge::{Charge, Refund};
+pub use clock::VirtualClock;
 pub use decision::Decision;
 #[cfg(feature = "policy")]
-pub use engine::{Amounts, Engine, InvalidReceipt, Meters, Observer, Receipt, SettleError};
+pub use engine::{
+    Admission, Amounts, Attempt, Claim, Engine, InvalidReceipt, Meters, Observer, Planner, Receipt,
+    SettleError,
+};
 pub use error::{LimitError, StoreError};
 pub use key::Key;
 pub use limit::Limit;
@@ -89,7 +104,7 @@ pub use reason::Reason;
 pub use rule::Rule;
 pub use store::backend::{Backend, OnStoreError};
 #[cfg(feature = "file")]
-pub use store::file::FileStore;
+pub use store::file::{FileStore, StateFolder};
 pub use store::memory::MemoryStore;
 #[cfg(feature = "redis")]
 pub use store::redis::{RedisOptions, RedisStore};

@@ -29,7 +29,7 @@ pub struct Rule {
     pub(crate) newcomers: Option<u64>,
     /// How long a finished window's counts are kept. Only a policy sets it.
     pub(crate) keep: Option<Duration>,
-    #[cfg_attr(not(any(feature = "file", feature = "redis")), allow(dead_code))]
+
     pub(crate) on_store_error: Option<OnStoreError>,
     pub(crate) jitter: Option<Arc<Jitter>>,
     pub(crate) is_leased: bool,
@@ -62,9 +62,15 @@ impl Jitter {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "ledger", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct RuleId(pub u64);
 
 impl RuleId {
+    /// The id of the counts that hold a rule's asides. It is stored, so it must never change.
+    pub fn aside(self) -> Self {
+        Self(self.0.wrapping_add(0x9e37_79b9_7f4a_7c15))
+    }
+
     /// The id is part of the names of Redis keys, so this hash must never change.
     fn of(name: &str, limit: &Limit, shape: Shape) -> Self {
         let shape = match shape {
@@ -215,6 +221,11 @@ impl Rule {
     #[must_use]
     pub fn on_store_error(self, on_store_error: OnStoreError) -> Self {
         Self { on_store_error: Some(on_store_error), ..self }
+    }
+
+    /// The rule under which memory keeps this one's asides.
+    pub(crate) fn aside(&self) -> Self {
+        Self { id: self.id.aside(), newcomers: None, ..self.clone() }
     }
 
     /// A charge of 1 to the counter of `key`.

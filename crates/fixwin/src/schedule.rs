@@ -92,6 +92,16 @@ impl<'r> Schedule<'r> {
         period.start <= self.key_time(at) && at < self.counts_until(period)
     }
 
+    /// The periods that count against the limit at `at`, oldest first.
+    pub fn counting_at(self, at: Timestamp) -> Vec<Period> {
+        if self.rule.shape != Shape::Sliding {
+            return vec![self.period_at(at)];
+        }
+        let current = self.slice_holding(at);
+        let slices = (current.saturating_sub(SLICES)..=current).map(|number| self.slice(number));
+        slices.filter(|slice| slice.start < slice.end && self.counts_at(*slice, at)).collect()
+    }
+
     /// When no check needs the counts of `period` any more. With `newcomers` that is one window after
     /// they stop counting, to show which keys are not new.
     pub fn expires_at(self, period: Period) -> Timestamp {

@@ -1,6 +1,8 @@
 use std::ops::Add;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::clock::believed;
+
 /// An instant, in whole milliseconds since the Unix epoch.
 ///
 /// ```
@@ -12,6 +14,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 /// assert_eq!(later.as_secs_ceil(), 61);
 /// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "ledger", derive(serde::Serialize, serde::Deserialize))]
 pub struct Timestamp(pub(crate) u64);
 
 impl Timestamp {
@@ -28,9 +31,10 @@ impl Timestamp {
         Self::from_millis(secs.saturating_mul(1000))
     }
 
-    /// Reads the system clock.
+    /// Reads the system clock. On Linux, a jump of more than 2 seconds shows only once it has lasted
+    /// 5 minutes.
     pub fn now() -> Self {
-        SystemTime::now().into()
+        believed(SystemTime::now().into())
     }
 
     /// Reads the coarse system clock, which is several times cheaper than [`now`](Self::now) and up
@@ -41,7 +45,7 @@ impl Timestamp {
             target_os = "linux" => {
                 let time = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
                 // Linux cannot be set to before the epoch.
-                Self(time.tv_sec as u64 * 1000 + u64::from(time.tv_nsec as u32 / 1_000_000))
+                believed(Self(time.tv_sec as u64 * 1000 + u64::from(time.tv_nsec as u32 / 1_000_000)))
             }
             _ => { Self::now() }
         }

@@ -115,7 +115,6 @@ impl Usage {
     }
 
     /// The usage of a charge that was let through without a look at its counter.
-    #[cfg(any(feature = "file", feature = "redis"))]
     pub(crate) fn uncounted(charge: &Charge<'_>, at: Timestamp) -> Self {
         let end = charge.rule.limit().window().period_at(at).end;
         Self::judge(charge, 0, &Reading::of_window(0, SteadyTime::new(at), end))
@@ -135,14 +134,12 @@ impl Usage {
     }
 
     /// Has an exceeded charge wait at least until `until`.
-    #[cfg(feature = "policy")]
     pub(crate) fn delay_until(&mut self, until: Timestamp) {
         self.reset = self.reset.max(until);
         self.retry_at = self.retry_at.map(|retry_at| retry_at.max(until));
     }
 
     /// Marks this as the usage of `charge`, whose key is banned until `until`.
-    #[cfg(feature = "policy")]
     pub(crate) fn ban(&mut self, charge: &Charge<'_>, until: Timestamp) {
         // The count may still be full when the ban ends.
         let is_full = charge.needed() > charge.limit.saturating_sub(self.used);

@@ -187,8 +187,7 @@ meters: { tokens: { estimate: 50 } }";
     tokio::spawn(axum::serve(listener, app).into_future());
     let get = |status: u16| request("GET", &format!("{url}/{status}"), &[], "").status;
     let plan = engine.policy().plan(&[("", ""); 0]).unwrap();
-    let used =
-        || engine.store().memory().peek(&[plan.charges()[0].store_charge()]).usages()[0].used();
+    let used = || pollster::block_on(engine.peek(&plan)).usages()[0].used();
 
     assert_eq!(
         [200, 503, 204].map(|status| (get(status), used())),

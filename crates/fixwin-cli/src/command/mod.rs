@@ -10,6 +10,7 @@ mod schema;
 mod serve;
 mod simulate;
 mod size;
+mod state;
 mod store;
 mod suggest;
 mod tls;

@@ -8,6 +8,7 @@ use tokio::runtime::Builder;
 
 use super::logging::LogArgs;
 use super::policy_source::PolicySource;
+use super::state::StateArgs;
 use super::store::StoreArgs;
 use super::{WrongCall, tls};
 use crate::log::LineWriter;
@@ -33,9 +34,12 @@ pub struct Args {
     /// After SIGTERM, how long to go on accepting while /readyz says no
     #[arg(long, value_name = "TIME", env = "FIXWIN_DRAIN_DELAY", default_value = "1s", value_parser = number::delay)]
     drain_delay: Duration,
-    /// After that, how long to wait for requests in flight
+    /// After that, how long to wait for requests in flight, and for a store that is down
     #[arg(long, value_name = "TIME", env = "FIXWIN_DRAIN_TIMEOUT", default_value = "25s", value_parser = number::duration)]
     drain_timeout: Duration,
+    #[command(flatten)]
+    state: StateArgs,
+
     #[command(flatten)]
     log: LogArgs,
     #[command(flatten)]
@@ -106,6 +110,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn run_with_log(args: Args, log: LineWriter) -> anyhow::Result<()> {
     let (policy, policy_file) = args.policy.load()?;
     let decision_log = args.log.open_decision_log()?;
+    let state = args.state.of_port(args.listen.port());
     let settings = Settings {
         listen: args.listen,
         admin_token: args.admin_token,
@@ -126,8 +131,8 @@ fn run_with_log(args: Args, log: LineWriter) -> anyhow::Result<()> {
         if is_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() }
             .enable_all()
             .build()?;
-    let outcome =
-        runtime.block_on(async { serve::run(policy, args.store.open().await?, settings).await });
+    let outcome = runtime
+        .block_on(async { serve::run(policy, args.store.open(&state).await?, settings).await });
     runtime.shutdown_background();
     if let Some(log) = decision_log {
         log.finish();

@@ -1,9 +1,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fixwin::{Backend, FileStore, RedisOptions, RedisStore, StoreError};
+use fixwin::{Backend, FileStore, RedisOptions, RedisStore, StateFolder, StoreError};
 
 use super::WrongCall;
+use super::state::StateDir;
 use crate::number;
 
 /// The flags that say where counts are kept.
@@ -33,7 +34,7 @@ pub struct StoreArgs {
 }
 
 impl StoreArgs {
-    pub async fn open(self) -> Result<Backend, WrongCall> {
+    pub async fn open(self, state: &StateDir) -> Result<Backend, WrongCall> {
         if self.store == "memory" {
             return Ok(Backend::default());
         }
@@ -52,7 +53,10 @@ impl StoreArgs {
             options =
                 options.client_certificate(read("--store-cert", chain)?, read("--store-key", key)?);
         }
-        Ok(RedisStore::connect(options).await.map_err(wrong)?.into())
+        let redis = RedisStore::connect(options).await.map_err(wrong)?;
+        let without = "what this node counts while Redis is down will not outlast the process";
+        let with_state = |path| redis.clone().with_state(&StateFolder::open(path)?);
+        Ok(state.open_if_usable(without, with_state)?.unwrap_or_else(|| redis.into()))
     }
 }
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 use fixwin::internal::{Action, CounterKey, PolicyRule};
 use fixwin::policy::{Plan, PlannedCharge};
 use fixwin::{
-    Backend, Decision, Engine, Key, Limit, Policy, Reason, Rule, Timestamp, Usage, Window,
+    Backend, Decision, Engine, Key, Limit, Policy, Reason, Rule, Timestamp, Usage, VirtualClock,
+    Window,
 };
 use futures_executor::block_on;
 
@@ -17,6 +18,7 @@ const KNOWN_ACCOUNTS: u64 = 256;
 /// The engine on a virtual clock, with a store of the run's own so that no live counter is touched.
 pub struct Limiter {
     engine: Engine,
+    clock: VirtualClock,
     /// The per-user charge, if there is one, and then the global one. Each request reuses it.
     plan: Plan,
     has_per_user: bool,
@@ -83,8 +85,10 @@ impl Limiter {
         for rule in per_user.into_iter().chain(global) {
             plan.push(PlannedCharge::new(&Arc::new(PolicyRule::new(rule)), CounterKey::Shared));
         }
+        let clock = VirtualClock::default();
         let mut limiter = Self {
-            engine: Engine::new(Policy::default(), Backend::on_virtual_time()),
+            engine: Engine::new(Policy::default(), Backend::on_clock(&clock)),
+            clock,
             plan,
             has_per_user,
             accounts: [0, 1, 2],
@@ -124,7 +128,8 @@ impl Limiter {
                 _ => (self.accounts[arrival.client], step, 1),
             };
             self.prepare(account, arrival.millis, own_cost, step);
-            let decision = self.engine.decide_in_memory(&self.plan);
+            let admission = block_on(self.engine.admit(&self.plan));
+            let decision = admission.decision();
             if decision.is_allowed() {
                 verdict.allowed += step;
                 verdict.newcomers += accounts * u64::from(decision.usages()[0].is_newcomer());
@@ -170,7 +175,7 @@ impl Limiter {
     }
 
     fn prepare(&mut self, account: u64, millis: u64, own_cost: u64, shared_cost: u64) {
-        self.engine.store().set_virtual_time(Timestamp::from_millis(millis));
+        self.clock.set(Timestamp::from_millis(millis));
         let (own, shared) = self.plan.charges_mut().split_at_mut(usize::from(self.has_per_user));
         if let [own] = own {
             own.key = Key::from(account).into();

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fixwin::internal::{Meter, PolicyRule, Request};
+use fixwin::internal::{Meter, Request};
 use fixwin::policy::Plan;
-use fixwin::{Backend, Decision, Engine, Policy, Timestamp};
+use fixwin::{Backend, Engine, Policy, Timestamp, VirtualClock};
 use foldhash::HashMap;
 use futures_executor::block_on;
 use http::StatusCode;
@@ -21,6 +21,7 @@ use crate::number::{counted, grouped, percent};
 
 pub struct Trial {
     engine: Engine,
+    clock: VirtualClock,
     policy: Arc<Policy>,
     /// By the rule's id.
     tallies: HashMap<u64, RuleTally>,
@@ -54,13 +55,15 @@ pub struct Report {
 impl Trial {
     pub fn new(mut policy: Policy) -> Self {
         policy.ignore_tokens();
-        let engine = Engine::new(policy, Backend::on_virtual_time());
+        let clock = VirtualClock::default();
+        let engine = Engine::new(policy, Backend::on_clock(&clock));
         let policy = engine.policy();
         let seen = vec![false; policy.attributes().len()];
         let meter_fields = policy.meters().iter().map(MeterField::new).collect();
         let blind_spots = BlindSpots::new(&policy);
         Self {
             engine,
+            clock,
             policy,
             tallies: HashMap::default(),
             seen,
@@ -73,13 +76,14 @@ impl Trial {
 
     fn decide(&mut self, time: Timestamp, request: &Planned) {
         let Planned { plan, status, amounts } = request;
-        self.engine.store().set_virtual_time(time);
-        let mut decision = self.engine.decide_in_memory(plan);
-        let is_settled = |rule: &PolicyRule| rule.meter.is_some() || !rule.free_statuses.is_empty();
-        if plan.charges().iter().any(|charge| is_settled(&charge.rule)) {
-            // The store is in memory, so nothing here waits.
-            block_on(self.settle(request, &mut decision));
+        self.clock.set(time);
+        // The store is in memory, so nothing here waits. The log has one time for a request, so it is
+        // decided and finished at the same instant.
+        let mut admission = block_on(self.engine.admit(plan));
+        if let Some(status) = status {
+            block_on(admission.answered(*status));
         }
+        let decision = admission.decision();
 
         self.allowed += u64::from(decision.is_allowed());
         for (charge, usage) in plan.charges().iter().zip(decision.usages()) {
@@ -93,16 +97,9 @@ impl Trial {
             let tally = self.tallies.entry(charge.rule().id()).or_default();
             tally.record(charge, time, usage, decision.is_allowed().then_some(units));
         }
-    }
-
-    /// The log has one time for a request, so it is decided and settled at the same instant.
-    async fn settle(&self, Planned { plan, status, amounts }: &Planned, decision: &mut Decision) {
-        let meters = self.engine.meters(plan, decision);
-        if let Some(status) = status {
-            self.engine.refund_if_free(plan, decision, &meters, *status).await;
-        }
+        let meters = admission.into_meters();
         amounts.iter().for_each(|(meter, amount)| meters.report(&meter.name, *amount));
-        meters.finish().await;
+        block_on(meters.finish());
     }
 
     pub fn report(mut self, lines: LineCounts) -> Report {

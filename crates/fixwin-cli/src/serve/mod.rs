@@ -15,6 +15,7 @@ mod pages;
 mod proxy;
 
 // What they stand on.
+mod idempotency;
 mod node;
 mod observe;
 mod openapi;
@@ -31,9 +32,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::bail;
 use fixwin::internal::{Detail, Document};
 use fixwin::{Backend, Policy};
 use rustls::ServerConfig;
+use tokio::time::Instant;
 
 pub use self::envoy::Switches;
 use self::envoy::{Envoy, Grpc};
@@ -44,6 +47,7 @@ pub use self::proxy::{BodyScanner, Upstream, parse_upstream};
 use self::routes::Routes;
 use self::transport::{Listener, Shutdown};
 use crate::log::LineWriter;
+use crate::number::counted;
 
 pub struct Settings {
     pub listen: SocketAddr,
@@ -62,9 +66,9 @@ pub struct Settings {
 }
 
 pub async fn run(policy: Policy, store: Backend, settings: Settings) -> anyhow::Result<()> {
-    // If this fails, the store has said why, and the node goes on trying.
-    let _ = store.sync_adjustments().await;
     let node = Arc::new(Node::new(policy, store.clone(), settings.decision_log));
+    // If this fails, the store has said why, and the node goes on trying.
+    let _ = node.engine.sync().await;
     let envoy = Arc::new(Envoy::new(node.clone(), settings.envoy_switches));
     let mut shutdown =
         Shutdown::listen(node.drain.clone(), settings.drain_delay, settings.drain_timeout)?;
@@ -101,11 +105,23 @@ pub async fn run(policy: Policy, store: Backend, settings: Settings) -> anyhow::
     let admin_gate = admin::Gate::new(settings.admin_token.as_deref(), settings.listen);
     let routes = Arc::new(Routes { node, envoy, admin_gate });
     shutdown.serve(api, move |request, peer, _upload| routes.clone().answer(request, peer));
-    shutdown.wait().await?;
-    if let Err(error) = store.flush().await {
-        tracing::error!("what this node counted in the outage is lost: {error}");
+    let outcome = shutdown.wait(|deadline| deliver(&store, deadline)).await;
+    match store.unsent() {
+        0 => outcome,
+        unsent if store.unsent_is_saved() => {
+            let changes = counted(unsent as u64, "change");
+            tracing::warn!("the store lacks {changes}, which this node sends at its next start");
+            outcome
+        }
+        unsent => bail!("the store is down, and has lost {}", counted(unsent as u64, "change")),
     }
-    Ok(())
+}
+
+/// Gives the store all that it lacks, if it is up by `deadline`.
+async fn deliver(store: &Backend, deadline: Instant) {
+    while store.flush().await.is_err() && store.unsent() > 0 && Instant::now() < deadline {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 async fn answer_waiters_at_drain(node: Arc<Node>) {

@@ -43,3 +43,13 @@ fn errors(descriptions: &[(&str, &str)]) -> Responses {
     };
     descriptions.iter().map(error).collect()
 }
+
+/// The header that makes a call safe to repeat.
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Header)]
+#[expect(dead_code, reason = "`idempotency` reads the header; this only describes it")]
+pub struct IdempotencyKey {
+    /// A repeat with the same key and body gets the first reply, and changes nothing.
+    #[param(rename = "Idempotency-Key", min_length = 1, max_length = 255, nullable = false)]
+    key: Option<String>,
+}

@@ -33,11 +33,15 @@ pub fn require_delete<B>(request: &Request<B>) -> Result<(), Problem> {
 
 /// The JSON body of a POST.
 pub async fn json_body<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, Problem> {
+    parse_json(&posted_body(request).await?)
+}
+
+pub async fn posted_body(request: Request<Incoming>) -> Result<Bytes, Problem> {
     if request.method() != Method::POST {
         return Err(wrong_method("POST"));
     }
     require_same_origin(&request)?;
-    parse(&read_body(request.into_body()).await?)
+    read_body(request.into_body()).await
 }
 
 /// The parameters of a query string. An error names the bad one.
@@ -88,7 +92,7 @@ async fn read_body(body: Incoming) -> Result<Bytes, Problem> {
     }
 }
 
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     // Without this test, serde would read a JSON array as the fields of a struct, in order.
     if !body.trim_ascii_start().starts_with(b"{") {

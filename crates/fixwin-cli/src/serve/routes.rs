@@ -12,7 +12,7 @@ use super::envoy::{self, Envoy};
 use super::node::Node;
 use super::reply::{self, AnyReply, Problem, Reply};
 use super::request::{json_body, require_get};
-use super::{admin, api, forward_auth, health, pages};
+use super::{admin, api, forward_auth, health, idempotency, pages};
 
 pub struct Routes {
     pub node: Arc<Node>,
@@ -33,10 +33,12 @@ impl Routes {
             path if is_below(forward_auth::ENVOY_PREFIX, path) => {
                 forward_auth::envoy(node, head(request), peer).await
             }
-            "/v1/check" => match json_body(request).await {
-                Ok(body) => api::check(node, body).await.unwrap_or_else(Problem::into_reply),
-                Err(problem) => problem.into_reply(),
-            },
+            "/v1/check" if !request.headers().contains_key(idempotency::KEY) => {
+                match json_body(request).await {
+                    Ok(body) => api::check(node, body).await.unwrap_or_else(Problem::into_reply),
+                    Err(problem) => problem.into_reply(),
+                }
+            }
             // Boxed, so that a decision does not carry the state of every other route.
             _ => match Box::pin(self.other_routes(request)).await {
                 Ok(reply) => return reply,
@@ -48,6 +50,10 @@ impl Routes {
     async fn other_routes(&self, request: Request<Incoming>) -> Result<AnyReply, Problem> {
         let node = &self.node;
         let outcome = match request.uri().path() {
+            "/v1/check" => {
+                let check = async |node: Arc<Node>, body| api::check(&node, body).await;
+                idempotency::once(node, request, api::REPEAT_MEMORY, check).await
+            }
             "/v1/peek" => api::peek(node, json_body(request).await?).await,
             "/v1/refund" => api::refund(node, json_body(request).await?).await,
             "/v1/settle" => api::settle(node, json_body(request).await?).await,

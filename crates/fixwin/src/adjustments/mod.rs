@@ -1,8 +1,8 @@
 //! Changes that are made at run time: a key's own limit, a top-up, a block or a ban.
 //!
-//! Every node has all of them in a `Table` in its memory, so a check needs no round trip for them. A
-//! store keeps each as JSON under its id, and Redis also tells the other nodes of it. That JSON is a
-//! stored format: see docs/adjustments.md.
+//! Every node has all of them in a `Table` in its memory, so a check needs no round trip for them. In
+//! the store each is a row of the feed, as JSON under its id. That is a stored format: see
+//! docs/adjustments.md.
 
 mod blocks;
 mod table;
@@ -11,55 +11,52 @@ use std::hash::{BuildHasher, RandomState};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::table::{Adjustments, Table};
+pub(crate) use self::table::Adjustments;
 use crate::policy::PlannedCharge;
 use crate::policy::block::Block;
 use crate::policy::key::{KeyDigest, KeyValues};
+use crate::store::change::{Batch, Op};
+use crate::store::rows::{self, Row};
 use crate::{StoreError, Timestamp};
 
+/// A change that an operator has made, or a ban.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-#[doc(hidden)]
 pub struct Adjustment {
     /// 32 hex digits. A later adjustment with the same id replaces this one.
     pub id: String,
     /// Epoch milliseconds, as are the other times.
     pub created: u64,
+    /// When it ends by itself.
     pub expires: Option<u64>,
+    /// Free text, for operators.
     pub note: Option<String>,
+    /// What it does.
     #[serde(flatten)]
     pub change: Change,
 }
 
+/// What an [`Adjustment`] does.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-#[doc(hidden)]
+#[expect(missing_docs, reason = "each variant explains its fields")]
 pub enum Change {
-    Limit {
-        counter: Counter,
-        limit: u64,
-    },
-    Extra {
-        counter: Counter,
-        extra: u64,
-    },
-    Block {
-        block: Block,
-    },
-    /// It expires a day after `until`, so that the next offence finds the number of this one.
-    Ban {
-        counter: Counter,
-        until: u64,
-        offences: u32,
-        shadow: bool,
-    },
+    /// Gives `counter` a `limit` of its own, which beats the policy's.
+    Limit { counter: Counter, limit: u64 },
+    /// Raises the limit of `counter` by `extra`.
+    Extra { counter: Counter, extra: u64 },
+    /// Refuses the requests that match `block`.
+    Block { block: Block },
+    /// Refuses `counter` until `until`, or under a `shadow` rule only reports that. It expires a day
+    /// later, so that the next offence finds the number of `offences`.
+    Ban { counter: Counter, until: u64, offences: u32, shadow: bool },
     /// Tells the other nodes that the adjustment with this id is gone.
     Ended,
 }
 
 /// One key of one rule.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-#[doc(hidden)]
 pub struct Counter {
+    /// The rule's label.
     pub rule: String,
     /// `None` for the shared counter.
     pub key: Option<KeyDigest>,
@@ -67,17 +64,19 @@ pub struct Counter {
     pub label: String,
 }
 
+/// Why an adjustment was not made. Nothing has changed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[doc(hidden)]
 pub enum AdjustError {
     /// A stated bound is reached.
     #[error("{0}")]
     Full(String),
+    /// The store is down, or its user lacks a permission.
     #[error(transparent)]
     Store(#[from] StoreError),
 }
 
 impl Adjustment {
+    /// An adjustment with no note and no end.
     pub fn new(change: Change, now: Timestamp) -> Self {
         let id = match &change {
             // A key has at most one of each of these.
@@ -91,6 +90,7 @@ impl Adjustment {
         Self { id, created: now.as_millis(), expires: None, note: None, change }
     }
 
+    /// The key that it is about, if it is about one.
     pub fn counter(&self) -> Option<&Counter> {
         match &self.change {
             Change::Limit { counter, .. }
@@ -100,6 +100,7 @@ impl Adjustment {
         }
     }
 
+    /// Whether it is a [`Change::Ban`].
     pub fn is_ban(&self) -> bool {
         matches!(self.change, Change::Ban { .. })
     }
@@ -108,13 +109,17 @@ impl Adjustment {
         self.expires.is_some_and(|expires| expires <= now.as_millis())
     }
 
-    #[cfg(any(feature = "file", feature = "redis"))]
-    pub(crate) fn to_json(&self) -> Result<String, StoreError> {
-        serde_json::to_string(self).map_err(|error| StoreError::Unavailable(error.to_string()))
+    /// The batch that stores it.
+    pub(crate) fn batches(&self) -> Result<Vec<Batch>, StoreError> {
+        let json =
+            serde_json::to_string(self).map_err(|it| StoreError::Unavailable(it.to_string()))?;
+        let expires = self.expires.map(Timestamp::from_millis);
+        let row = Row::new(rows::Table::Feed, self.id.as_bytes(), json, expires);
+        Ok(Batch::own([Op::Put { row }]))
     }
 
     /// A later release may have stored a kind that this one does not know. That is logged and left.
-    #[cfg(any(feature = "file", feature = "redis"))]
+
     pub(crate) fn from_json(json: &str) -> Option<Self> {
         let log = |_| tracing::warn!("ignoring a stored adjustment that this release cannot read");
         serde_json::from_str(json).map_err(log).ok()
@@ -122,6 +127,7 @@ impl Adjustment {
 }
 
 impl Counter {
+    /// The key and the rule of `charge`.
     pub fn of(charge: &PlannedCharge) -> Self {
         // A rule's name may hold a secret, and its label does not.
         let rule = charge.rule.label().to_owned();

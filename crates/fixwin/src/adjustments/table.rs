@@ -11,9 +11,11 @@ use smallvec::SmallVec;
 
 use super::blocks::Blocks;
 use super::{AdjustError, Adjustment, Change};
-use crate::Timestamp;
 use crate::policy::PlannedCharge;
 use crate::policy::key::{CounterKey, KeyDigest};
+use crate::store::feed::Follower;
+use crate::store::rows::Row;
+use crate::{Limit, Timestamp};
 
 const MAX_ADJUSTMENTS: usize = 250_000;
 /// Offences that are still remembered count too.
@@ -38,8 +40,6 @@ pub(crate) struct Table {
     by_rule: HashMap<String, ByKey>,
     pub blocks: Blocks,
     bans: usize,
-    /// The ids of bans that the store has not got yet.
-    pub unsaved: BTreeSet<String>,
 }
 
 impl Adjustments {
@@ -54,19 +54,29 @@ impl Adjustments {
         self.has_any().then(|| self.table.read())
     }
 
-    /// A ban that the store has not got yet.
-    #[cfg(any(feature = "file", feature = "redis"))]
-    pub fn next_unsaved(&self) -> Option<Arc<Adjustment>> {
-        let table = self.read()?;
-        table.get(table.unsaved.first()?).cloned()
-    }
-
     pub fn write<T>(&self, now: Timestamp, change: impl FnOnce(&mut Table) -> T) -> T {
         let mut table = self.table.write();
         table.drop_some_expired(now);
         let outcome = change(&mut table);
         self.has_any.store(!table.all.is_empty(), Relaxed);
         outcome
+    }
+}
+
+impl Follower for Adjustments {
+    fn changed(&self, rows: &[Row], now: Timestamp) {
+        // Parsed before the lock is taken, because checks wait for that.
+        let parse =
+            |row: &Row| (!row.has_expired(now)).then(|| Adjustment::from_json(&row.value))?;
+        let parsed: Vec<_> = rows.iter().map(parse).collect();
+        self.write(now, |table| {
+            for (row, adjustment) in rows.iter().zip(parsed) {
+                match adjustment {
+                    Some(adjustment) => table.put(Arc::new(adjustment)),
+                    None => table.remove(&String::from_utf8_lossy(&row.key)),
+                }
+            }
+        });
     }
 }
 
@@ -86,6 +96,32 @@ impl Table {
         let by_key = self.by_rule.get(charge.rule.label()).filter(|_| is_named);
         let found = by_key.and_then(|by_key| by_key.get(&charge.key.digest()));
         found.into_iter().flatten().filter(move |adjustment| !adjustment.has_expired(now))
+    }
+
+    /// The limit of `charge`, or its key's own, with its top-ups. A charge that is refused for want of an
+    /// attribute keeps its limit of 0.
+    pub fn limit_of(&self, charge: &PlannedCharge, now: Timestamp) -> u64 {
+        let (mut limit, mut top_ups) = (charge.limit, 0_u64);
+        for adjustment in self.of(charge, now).filter(|_| charge.required_attribute().is_none()) {
+            match adjustment.change {
+                Change::Limit { limit: own, .. } => limit = own,
+                Change::Extra { extra, .. } => top_ups = top_ups.saturating_add(extra),
+                _ => {}
+            }
+        }
+        limit.saturating_add(top_ups).min(Limit::MAX_AMOUNT)
+    }
+
+    /// When the key's last ban ends, and which offence earned it. One earned in shadow is not enforced
+    /// once the rule is.
+    pub fn last_ban(&self, charge: &PlannedCharge, now: Timestamp) -> Option<(Timestamp, u32)> {
+        let mut adjustments = (!charge.rule.ban.is_empty()).then(|| self.of(charge, now))?;
+        adjustments.find_map(|adjustment| match adjustment.change {
+            Change::Ban { until, offences, shadow, .. } if shadow == charge.rule().is_shadow() => {
+                Some((Timestamp::from_millis(until), offences))
+            }
+            _ => None,
+        })
     }
 
     /// The bans or else the other adjustments, in the order of their ids.
@@ -139,7 +175,7 @@ impl Table {
         let Some(old) = self.get(id).cloned() else { return };
         self.all.remove(&(old.is_ban(), old.id.clone()));
         self.bans -= usize::from(old.is_ban());
-        self.unsaved.remove(id);
+
         self.blocks.remove(&old);
         if let Some(expires) = old.expires {
             self.by_expiry.remove(&(expires, old.id.clone()));

@@ -1,14 +1,24 @@
-//! The one path from a plan to its decision and settlement. Every front end calls it.
+//! What happens to a request, from every front end.
+//!
+//! 1. **Plan.** A [`Planner`] turns the request's attributes into charges. An exempt request gets
+//!    none, and a blocked one is marked.
+//! 2. **Admit.** [`Engine::admit`] gives each charge its key's own limit and top-ups, closes those of
+//!    banned keys, and has the store spend them all or none, after a wait if the plan has one. Then it
+//!    bans offenders (`bans`), and lists the keys of kept windows (`usage`).
+//! 3. **Finish.** What an allowed request was charged is a `ticket`. A status that is free, true
+//!    amounts and a refund all finish it, once, as one batch for each key. A `receipt` is a ticket as
+//!    text, for any node to finish.
+//!
+//! Nothing here knows whether the store is up: `store/resilient` does. `admin` is for operators, and
+//! `once` for callers that retry.
 
-mod adjust;
+mod admin;
 mod answer;
 mod bans;
-mod export;
-mod keep;
-mod meters;
+mod once;
 mod receipt;
-mod settle;
-mod wait;
+mod ticket;
+mod usage;
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,15 +27,22 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use http::StatusCode;
 
-pub use self::export::{Export, ExportError, KeyUsage};
-pub use self::meters::Meters;
+pub use self::admin::Admin;
+pub use self::once::{Attempt, Claim};
+pub(crate) use self::receipt::Seal;
+use self::receipt::Seals;
 pub use self::receipt::{InvalidReceipt, Receipt};
-pub use self::settle::{Amounts, SettleError};
+pub use self::ticket::{Amounts, Meters, SettleError};
+use self::usage::Listed;
+pub use self::usage::{Export, ExportError, KeyUsage};
+use crate::adjustments::{Adjustment, Adjustments};
 use crate::policy::plan::Action;
 use crate::policy::wait::Wait;
-use crate::policy::{Plan, PlannedCharge, Policy};
-use crate::store::settlement::{Correction, Settlement};
-use crate::{Backend, Decision, Reason, Refund};
+use crate::policy::{Ambiguous, Attribute, Plan, PlannedCharge, Policy, Source};
+use crate::store::change::{Batch, Count, Op};
+use crate::store::resilient::IfDown;
+use crate::wait::hold;
+use crate::{Backend, Charge, Decision, PerCharge, Reason, Refund, Rule, StoreError, Timestamp};
 
 /// A [`Policy`] and the store that holds its counts. Clones share both.
 ///
@@ -48,9 +65,16 @@ use crate::{Backend, Decision, Reason, Refund};
 /// On the same Redis and with the same rules, an engine shares its counters with `fixwin serve`.
 #[derive(Clone)]
 pub struct Engine {
-    policy: Arc<ArcSwap<Policy>>,
+    shared: Arc<Shared>,
+    observers: Arc<[Arc<dyn Observer>]>,
+}
+
+struct Shared {
+    policy: ArcSwap<Policy>,
     store: Backend,
-    observers: Vec<Arc<dyn Observer>>,
+    adjustments: Arc<Adjustments>,
+    listed: Listed,
+    seals: Seals,
 }
 
 /// Is told of each decision of an [`Engine`], to keep metrics or write a log.
@@ -64,21 +88,24 @@ impl Engine {
     /// Enforces `policy`, and counts in a [`MemoryStore`](crate::MemoryStore), a `RedisStore` or a
     /// [`Backend`].
     pub fn new(policy: Policy, store: impl Into<Backend>) -> Self {
-        let engine = Self { policy: Arc::default(), store: store.into(), observers: Vec::new() };
+        let (store, adjustments) = (store.into(), Arc::<Adjustments>::default());
+        store.feed.follow(&adjustments, store.now());
+        let (listed, seals) = (Listed::default(), Seals::of(&store));
+        let shared = Shared { policy: ArcSwap::default(), store, adjustments, listed, seals };
+        let engine = Self { shared: Arc::new(shared), observers: Arc::default() };
         engine.set_policy(policy);
         engine
     }
 
     /// Adds an observer to this engine, and to the clones that are made of it from now on.
     #[must_use]
-    pub fn observed_by(mut self, observer: Arc<dyn Observer>) -> Self {
-        self.observers.push(observer);
-        self
+    pub fn observed_by(self, observer: Arc<dyn Observer>) -> Self {
+        Self { observers: self.observers.iter().cloned().chain([observer]).collect(), ..self }
     }
 
     /// The policy in force.
     pub fn policy(&self) -> Arc<Policy> {
-        self.policy.load_full()
+        self.shared.policy.load_full()
     }
 
     /// Replaces the policy, for this engine and its clones. A rule that keeps its name and window
@@ -90,59 +117,97 @@ impl Engine {
         #[cfg(feature = "jwt")]
         policy.load_keys_after(&self.policy());
         let on_store_error = policy.on_store_error;
-        let replaced = self.policy.swap(Arc::new(policy));
+        let replaced = self.shared.policy.swap(Arc::new(policy));
+        self.shared.listed.forget();
         // A store keeps the setting that its owner gave it, until a policy names one.
         if on_store_error.is_some() || replaced.on_store_error.is_some() {
-            self.store.set_on_store_error(on_store_error.unwrap_or_default());
+            self.store().set_on_store_error(on_store_error.unwrap_or_default());
         }
     }
 
     /// The store that holds the counts.
+    #[inline]
     pub fn store(&self) -> &Backend {
-        &self.store
+        &self.shared.store
     }
 
-    /// Spends every charge of `plan` or none, and tells the observers.
-    /// A plan that has a [wait](Plan::wait), its own or a rule's, is first held until it fits.
+    /// Reads what the nodes of a store share: the adjustments, and the key that seals receipts. That
+    /// happens by itself, so call this only to have them before the first request.
+    ///
+    /// # Errors
+    /// If Redis is down, or its user may not read them.
+    pub async fn sync(&self) -> Result<(), StoreError> {
+        self.shared.seals.current(self.store()).await;
+        self.read_adjustments().await
+    }
+
+    async fn read_adjustments(&self) -> Result<(), StoreError> {
+        let Some(resilient) = self.store().resilient() else { return Ok(()) };
+        resilient.read_feed().await
+    }
+
+    /// Whether the engine has the adjustments, from the store or from its last copy. Until then it
+    /// knows no block and no own limit, and so bans nobody.
+    pub fn has_adjustments(&self) -> bool {
+        self.store().feed.is_complete()
+    }
+
+    /// Looks up, adjusts, resets and exports.
+    pub fn admin(&self) -> Admin<'_> {
+        Admin { engine: self }
+    }
+
+    // 1. Plan.
+
+    /// The charges of the request whose attributes `source` has. Nothing is spent yet.
+    ///
+    /// # Errors
+    /// If the request has two different values for the key of an enforced rule.
+    pub fn plan(&self, source: &(impl Source + ?Sized)) -> Result<Plan, Ambiguous> {
+        self.planner().plan(source)
+    }
+
+    /// For a caller that reads the policy too, and must not meet another after a reload.
+    #[inline]
+    pub fn planner(&self) -> Planner<'_> {
+        Planner { engine: self, policy: self.policy() }
+    }
+
+    // 2. Admit.
+
+    /// Spends every charge of `plan` or none, and tells the observers. A plan that has a
+    /// [wait](Plan::wait), its own or a rule's, is first held until it fits.
+    ///
+    /// To correct the charges later, on any node, take the decision's [receipt](Plan::receipt).
     pub async fn decide(&self, plan: &Plan) -> Decision {
-        let mut start = (!self.observers.is_empty()).then(Instant::now);
-        let is_correction = |action| matches!(action, Action::Record(_) | Action::Refund(_));
-        if plan.charges.iter().any(|charge| is_correction(charge.action)) {
-            // Boxed, so that the usual request does not carry this rare step's state.
-            Box::pin(self.make_planned_corrections(plan)).await;
-        }
-        let mut decision = if plan.is_blocked {
-            self.blocked()
-        } else if plan.charges.iter().any(has_ban_or_keep) {
-            Box::pin(self.spend_and_remember(plan, &mut start)).await
-        } else {
-            self.spend(plan, &mut start).await
+        // Rare steps are boxed throughout, so that the usual request does not carry their state.
+        let seal = match self.shared.seals.shared() {
+            Some(seal) => seal,
+            None => Box::pin(self.shared.seals.current(self.store())).await,
         };
-        state_reason(plan, &mut decision);
-        if let Some(took) = start.map(|start| start.elapsed()) {
-            self.observers.iter().for_each(|observer| observer.decided(plan, &decision, took));
-        }
+        let mut decision = self.spend(plan).await;
+        decision.seal = seal;
         decision
     }
 
-    /// [`decide`](Self::decide) for a simulation or a replay, whose store is in memory.
+    /// As [`decide`](Self::decide), for a request that this process sees to its end.
     ///
-    /// Each future on the way copies the decision, which takes longer than the check itself. So a plan
-    /// that needs nothing but a check goes straight to the store.
-    #[doc(hidden)]
-    #[inline]
-    pub fn decide_in_memory(&self, plan: &Plan) -> Decision {
-        let is_plain = |charge: &PlannedCharge| {
-            matches!(charge.action, Action::Spend(_) | Action::Gate)
-                && !has_ban_or_keep(charge)
-                && charge.required_attribute().is_none()
-        };
-        let is_one_check =
-            plan.wait == Wait::Never && !plan.is_blocked && self.observers.is_empty();
-        if is_one_check && plan.charges.iter().all(is_plain) {
-            return self.store.memory().check_at(&plan.store_charges(), self.store.now());
-        }
-        pollster::block_on(self.decide(plan))
+    /// ```
+    /// use fixwin::{Engine, MemoryStore};
+    /// use http::StatusCode;
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let policy = "rules: [{ name: core, limit: 9, window: 1h, free_statuses: [304] }]";
+    /// let engine = Engine::new(policy.parse()?, MemoryStore::new());
+    ///
+    /// let mut admission = engine.admit(&engine.plan(&[("user", "ann")])?).await;
+    /// admission.answered(StatusCode::NOT_MODIFIED).await;
+    /// assert_eq!(admission.decision().remaining(), Some(9));
+    /// # Ok(()) }
+    /// ```
+    pub async fn admit(&self, plan: &Plan) -> Admission {
+        let decision = self.spend(plan).await;
+        Admission { meters: Meters::of(self, plan, &decision), decision }
     }
 
     /// The decision that `plan` would get, with the counts as they stand. Spends nothing.
@@ -150,88 +215,305 @@ impl Engine {
         if plan.is_blocked {
             return self.blocked();
         }
-        let bans = self.bans_on(plan);
-        let closed = bans.close(plan);
-        let mut decision = self.store.peek(&closed.as_ref().unwrap_or(plan).store_charges()).await;
-        bans.explain(plan, &mut decision);
-        state_reason(plan, &mut decision);
+        let mut charges = plan.store_charges();
+        let bans = self.adjust(plan, &mut charges);
+        let mut decision = self.store().peek(&charges).await;
+        explain(plan, &bans, &mut decision);
         decision
     }
 
+    #[inline(always)]
+    async fn spend(&self, plan: &Plan) -> Decision {
+        let mut start = (!self.observers.is_empty()).then(Instant::now);
+        if plan.charges.iter().any(|it| matches!(it.action, Action::Record(_) | Action::Refund(_)))
+        {
+            Box::pin(self.make_planned_changes(plan)).await;
+        }
+        let mut charges = plan.store_charges();
+        let bans = self.adjust(plan, &mut charges);
+        let mut decision = if plan.is_blocked {
+            self.blocked()
+        } else if plan.wait != Wait::Never {
+            let held = Box::pin(hold(self.store(), &charges, |index| plan.max_wait(index))).await;
+            // Observers are told the time that the store took, and not the time in the queue.
+            start = start.and(Some(held.asked_at));
+            held.decision
+        } else if let Some(decision) = self.store().check_at_once(&charges) {
+            decision
+        } else {
+            self.store().check_in_store(&charges).await
+        };
+        explain(plan, &bans, &mut decision);
+        if plan.charges.iter().any(|it| !it.rule.ban.is_empty() || it.rule().keep.is_some()) {
+            let mut batches = self.ban_offenders(plan, &mut decision);
+            batches.extend(self.keep_usage(plan, &mut decision));
+            self.submit(batches).await;
+        }
+        if let Some(took) = start.map(|start| start.elapsed()) {
+            self.observers.iter().for_each(|observer| observer.decided(plan, &decision, took));
+        }
+        decision
+    }
+
+    /// Gives `charges` their keys' own limits, and those of banned keys a limit of 0. The store then
+    /// refuses the request and spends nothing, and on Redis a flood meets the cache of refusals.
     #[inline]
-    async fn spend(&self, plan: &Plan, start: &mut Option<Instant>) -> Decision {
-        match plan.wait {
-            Wait::Never => self.store.check(&plan.store_charges()).await,
-            _ => Box::pin(self.hold(plan, start)).await,
+    fn adjust<'p>(&self, plan: &'p Plan, charges: &mut PerCharge<Charge<'p>>) -> Vec<Banned<'p>> {
+        let mut bans = Vec::new();
+        let Some(table) = self.shared.adjustments.read() else { return bans };
+        let now = self.store().now();
+        for (position, (planned, charge)) in plan.charges.iter().zip(charges).enumerate() {
+            *charge = planned.store_charge_under(table.limit_of(planned, now));
+            if let Some((until, _)) = table.last_ban(planned, now).filter(|(until, _)| now < *until)
+            {
+                let charge = std::mem::replace(charge, planned.store_charge_under(0));
+                bans.push(Banned { position, charge, until });
+            }
         }
-    }
-
-    async fn spend_and_remember(&self, plan: &Plan, start: &mut Option<Instant>) -> Decision {
-        let decision = self.decide_with_bans(plan, start).await;
-        if plan.charges.iter().any(|charge| charge.rule().keep.is_some()) {
-            self.list_kept_keys(plan, &decision).await;
-        }
-        decision
+        bans
     }
 
     fn blocked(&self) -> Decision {
-        Decision::uncounted(false, self.store.now()).because(Reason::Block)
-    }
-
-    /// Refunds the rules whose `free_statuses` hold the response's `status`. The units also come out
-    /// of `decision`, so that headers written afterwards are true.
-    ///
-    /// If the store fails, the charges stand. That is no reason to withhold the response.
-    #[doc(hidden)]
-    pub async fn refund_if_free(
-        &self,
-        plan: &Plan,
-        decision: &mut Decision,
-        meters: &Meters,
-        status: StatusCode,
-    ) {
-        let is_free = |index: usize| plan.charges[index].rule.is_free(status);
-        if (0..plan.charges.len()).any(is_free) {
-            meters.waive(status);
-            let mut settled = decision.clone();
-            let refunds = settled.undo(&plan.store_charges(), is_free);
-            if Box::pin(self.store.refund(&refunds)).await.is_ok() {
-                *decision = settled;
-            }
-        }
+        Decision::uncounted(false, self.store().now()).because(Reason::Block)
     }
 
     /// Makes the changes that a plan wants whatever the decision is, as Envoy's late charges and
     /// negative hits do.
-    async fn make_planned_corrections(&self, plan: &Plan) {
-        let now = self.store.now();
-        let mut refunds = Vec::new();
-        let mut corrections = Vec::new();
-        for charge in &plan.charges {
+    async fn make_planned_changes(&self, plan: &Plan) {
+        let now = self.store().now();
+        let ops = plan.charges.iter().filter_map(|charge| {
             let counter = charge.store_charge();
             match charge.action {
-                Action::Refund(units) => refunds.push(Refund::latest(counter.cost(units), now)),
-                Action::Record(units) => {
-                    corrections.push(Correction::between(counter, 0, units, now, now));
+                Action::Refund(units) => {
+                    let refund = Refund::latest(counter.cost(units), now);
+                    Some(Op::refund(&refund, |rule, now| self.steady_time(rule, now)))
                 }
-                _ => {}
+                Action::Record(units) => {
+                    let count = Count::at(&counter, self.steady_time(counter.rule, now));
+                    Some(Op::correct(count, 0, units))
+                }
+                _ => None,
+            }
+        });
+        self.submit(Batch::own(ops)).await;
+    }
+
+    fn steady_time(&self, rule: &Rule, now: Timestamp) -> Timestamp {
+        self.store().store().steady_time(rule, now)
+    }
+
+    /// For changes whose failure is no reason to refuse a request or to withhold a response.
+    async fn submit(&self, batches: Vec<Batch>) {
+        if !batches.is_empty()
+            && let Err(error) = Box::pin(self.store().submit(batches, IfDown::Queue)).await
+        {
+            tracing::error!("a change to a count is lost: {error}");
+        }
+    }
+
+    // 3. Finish.
+
+    /// Corrects a check to what the request really used.
+    ///
+    /// ```
+    /// use fixwin::{Amounts, Engine, MemoryStore};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let policy = "rules: [{ name: budget, limit: 1000, window: 3660d, per: user, meter: tokens }]";
+    /// let engine = Engine::new(policy.parse()?, MemoryStore::new());
+    ///
+    /// let plan = engine.plan(&[("user", "ann")])?.meter("tokens", 400);
+    /// if let Some(receipt) = plan.receipt(&engine.decide(&plan).await) {
+    ///     // Serve the request, and find that it took 1,200 tokens.
+    ///     engine.settle(&receipt, &Amounts::new().meter("tokens", 1200)).await?;
+    /// }
+    /// assert_eq!(engine.peek(&plan).await.usages()[0].used(), 1200);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// Less than was charged goes back to the window that was charged. More is added to the window
+    /// that is current now, even past the limit.
+    ///
+    /// A receipt ends once, on whichever node. A later call of this or of [`refund`](Self::refund)
+    /// changes nothing. In an outage the node keeps the change until the store is back.
+    ///
+    /// # Errors
+    /// See [`SettleError`].
+    pub async fn settle(&self, receipt: &Receipt, amounts: &Amounts) -> Result<(), SettleError> {
+        let policy = self.policy();
+        self.shared.seals.verify(receipt, self.store()).await?;
+        // A reload may have removed a meter since the check.
+        let is_known = |name: &&str| policy.meter(name).is_some() || receipt.has_meter(name);
+        if let Some(unknown) = amounts.meter_names().find(|name| !is_known(name)) {
+            return Err(SettleError::UnknownMeter(unknown.to_owned()));
+        }
+        let batches = self.finish(&receipt.ticket(&policy), amounts);
+        Ok(self.store().submit(batches, IfDown::Queue).await?)
+    }
+
+    /// Ends a receipt by giving back `cost` of the request's units, and that share of its meters'
+    /// amounts. It is a kind of [`settle`](Self::settle).
+    ///
+    /// # Errors
+    /// See [`SettleError`].
+    pub async fn refund(&self, receipt: &Receipt, cost: u64) -> Result<(), SettleError> {
+        self.settle(receipt, &Amounts::refunding(cost, receipt.cost())).await
+    }
+
+    /// The batches that take each line of `ticket` from what was charged to what was used.
+    fn finish(&self, ticket: &ticket::Ticket, amounts: &Amounts) -> Vec<Batch> {
+        let now = self.store().now();
+        let (mut changes, mut listings) = (Vec::new(), Vec::new());
+        for line in &ticket.lines {
+            let (counter, used) = (line.counter(), amounts.used(line));
+            // A receipt names a count that does not change too, so that a repeat cannot change it.
+            if used == line.charged && ticket.id.is_none() {
+                continue;
+            }
+            let is_more = used > line.charged;
+            let at = if is_more { self.time_of_excess(line, now) } else { line.counted_at };
+            changes.push(Op::correct(Count::at(&counter, at), line.charged, used));
+            if is_more && counter.rule.keep.is_some() {
+                listings.extend(self.list_again(&counter, line.counted_at, at));
             }
         }
-        // A correction that fails is no reason to refuse the request.
-        let _ = self.store.refund(&refunds).await;
-        let _ = self.store.settle(&Settlement { receipt: None, corrections }).await;
+        let changes = match ticket.id {
+            Some(id) => Batch::shared(id, changes),
+            None => Batch::own(changes),
+        };
+        listings.into_iter().chain(changes).collect()
+    }
+
+    /// Now, unless the check was counted a moment later by another node's clock. A time from a wrong
+    /// clock would open a window in the future, and so end everybody's.
+    fn time_of_excess(&self, line: &ticket::Line, now: Timestamp) -> Timestamp {
+        const MAX_SKEW: Duration = Duration::from_secs(1);
+        let is_just_ahead = now < line.counted_at && line.counted_at <= now + MAX_SKEW;
+        self.steady_time(&line.rule.rule, if is_just_ahead { line.counted_at } else { now })
     }
 }
 
-/// Such a rule may have more to store once the check is made.
-#[inline]
-fn has_ban_or_keep(charge: &PlannedCharge) -> bool {
-    !charge.rule.ban.is_empty() || charge.rule().keep.is_some()
+/// Makes plans under one policy, with its exemptions and the blocks in force. Made by
+/// [`Engine::planner`].
+#[derive(Debug)]
+pub struct Planner<'e> {
+    engine: &'e Engine,
+    policy: Arc<Policy>,
 }
 
-/// A rule with `missing: refuse` reaches the store as a limit of 0, so only the plan knows why.
+impl Planner<'_> {
+    /// The policy that was in force when this was made.
+    #[inline]
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.policy
+    }
+
+    /// As [`Engine::plan`].
+    ///
+    /// # Errors
+    /// If the request has two different values for the key of an enforced rule.
+    #[inline]
+    pub fn plan(&self, source: &(impl Source + ?Sized)) -> Result<Plan, Ambiguous> {
+        let mut plan = self.policy.plan(source)?;
+        plan.is_blocked = !plan.is_exempt && self.block_on(source).is_some();
+        Ok(plan)
+    }
+
+    /// The enforced counters that the same client could meet, whatever its path and method.
+    ///
+    /// # Errors
+    /// If the request has two different values for the key of one of them.
+    pub fn plan_for_any_route(&self, source: &impl Source) -> Result<Plan, Ambiguous> {
+        let mut plan = self.policy.plan_for_any_route(source)?;
+        plan.is_blocked = self.block_on(source).is_some() && !self.policy.is_exempt(source);
+        Ok(plan)
+    }
+
+    /// Adds to `plan` a `charge` from another set of rules than the policy's, for the request with
+    /// these `attributes`. Gives its position, or `None` if there is no charge or the request is exempt.
+    pub fn add<V: AsRef<[u8]>>(
+        &self,
+        plan: &mut Plan,
+        attributes: impl FnOnce() -> Vec<(Attribute, V)>,
+        charge: Option<PlannedCharge>,
+    ) -> Option<usize> {
+        if self.policy.has_exemptions() || self.engine.shared.adjustments.has_any() {
+            let attributes = attributes();
+            if self.policy.is_exempt(&attributes[..]) {
+                return None;
+            }
+            plan.is_blocked |= self.block_on(&attributes[..]).is_some();
+        }
+        plan.push(charge?);
+        Some(plan.charges.len() - 1)
+    }
+
+    /// The block that matches a request, whether or not that is exempt.
+    #[inline]
+    pub fn block_on(&self, source: &(impl Source + ?Sized)) -> Option<Arc<Adjustment>> {
+        let adjustments = Some(&self.engine.shared.adjustments).filter(|it| it.has_any())?;
+        let now = self.engine.store().now();
+        #[cfg(feature = "jwt")]
+        if let Some(source) = self.policy.with_claims(source) {
+            return adjustments.read()?.blocks.find(&self.policy, &source, now).cloned();
+        }
+        adjustments.read()?.blocks.find(&self.policy, source, now).cloned()
+    }
+}
+
+/// A request that was decided on, and that this process sees to its end. Made by [`Engine::admit`].
+#[derive(Debug)]
+#[must_use = "a decision limits nothing unless it is obeyed"]
+pub struct Admission {
+    decision: Decision,
+    meters: Meters,
+}
+
+impl Admission {
+    /// Whether the request may go on, and the figures for its headers.
+    #[inline]
+    pub fn decision(&self) -> &Decision {
+        &self.decision
+    }
+
+    /// Where to report what the request really used.
+    #[inline]
+    pub fn meters(&self) -> &Meters {
+        &self.meters
+    }
+
+    /// Finishes the rules whose `free_statuses` hold the response's `status`. Their units also come
+    /// out of the decision, so that headers written afterwards are true.
+    pub async fn answered(&mut self, status: StatusCode) {
+        if let Some((engine, free)) = self.meters.take_free(status) {
+            self.decision.unspend(|index| free.lines.iter().any(|line| line.position == index));
+            engine.submit(engine.finish(&free, &Amounts::new().status(status))).await;
+        }
+    }
+
+    /// What is left once the response's head is sent.
+    pub fn into_meters(self) -> Meters {
+        self.meters
+    }
+}
+
+/// A charge whose key is banned, at its true limit.
+struct Banned<'p> {
+    position: usize,
+    charge: Charge<'p>,
+    until: Timestamp,
+}
+
+/// A ban and `missing: refuse` reach the store as a limit of 0, so only the engine knows the reason.
 #[inline]
-fn state_reason(plan: &Plan, decision: &mut Decision) {
+fn explain(plan: &Plan, bans: &[Banned<'_>], decision: &mut Decision) {
+    for ban in bans {
+        let usage = decision.usages_mut().get_mut(ban.position);
+        usage
+            .filter(|it| it.is_exceeded())
+            .into_iter()
+            .for_each(|it| it.ban(&ban.charge, ban.until));
+    }
     if !decision.is_allowed() && plan.required_attribute(decision).is_some() {
         decision.stated_reason = Some(Reason::MissingAttribute);
     }
@@ -239,6 +521,6 @@ fn state_reason(plan: &Plan, decision: &mut Decision) {
 
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Engine").field("store", &self.store).finish_non_exhaustive()
+        f.debug_struct("Engine").field("store", self.store()).finish_non_exhaustive()
     }
 }

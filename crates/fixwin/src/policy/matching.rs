@@ -45,6 +45,14 @@ impl Policy {
         self.plan_request(&Request::read(self, source))
     }
 
+    pub(crate) fn has_exemptions(&self) -> bool {
+        self.exempt.get(0).is_some()
+    }
+
+    pub(crate) fn is_exempt(&self, source: &(impl Source + ?Sized)) -> bool {
+        self.exemption(&Request::read(self, source)).is_some()
+    }
+
     /// The first entry of `exempt` that matches.
     pub(super) fn exemption(&self, request: &Request<'_>) -> Option<&Condition> {
         self.exempt.get(self.exempt.position(request)?)
@@ -94,7 +102,7 @@ impl Policy {
     }
 
     /// The enforced counters that the same client could meet, whatever its path and method.
-    pub fn plan_for_any_route(&self, source: &impl Source) -> Result<Plan, Ambiguous> {
+    pub(crate) fn plan_for_any_route(&self, source: &impl Source) -> Result<Plan, Ambiguous> {
         let request = Request::read(self, source);
         let is_route = |index: AttributeIndex| {
             matches!(self.attributes[index], Attribute::Path | Attribute::Method)

@@ -11,7 +11,7 @@ use super::rule::PolicyRule;
 use super::wait::Wait;
 use crate::charge::Role;
 use crate::http::HeaderStyle;
-use crate::{Charge, PerCharge, Rule};
+use crate::{Charge, PerCharge, Rule, Usage};
 
 /// What one request would spend: a charge for each rule that applies. Made by
 /// [`Engine::plan`](crate::Engine::plan), for [`Engine::decide`](crate::Engine::decide).
@@ -169,11 +169,22 @@ impl PlannedCharge {
     /// The charge as a store takes it.
     #[inline]
     pub fn store_charge(&self) -> Charge<'_> {
-        let charge = Charge { role: self.role, ..self.key.charge(self.rule()).limit(self.limit) };
+        self.store_charge_under(self.limit)
+    }
+
+    /// The limit that this charge was judged by, with what operators have adjusted.
+    pub fn limit_in(&self, usage: &Usage) -> u64 {
+        let passes_when_full = matches!(self.action, Action::GatePastLimit | Action::Record(_));
+        usage.limit().saturating_sub(passes_when_full.into())
+    }
+
+    #[inline]
+    pub(crate) fn store_charge_under(&self, limit: u64) -> Charge<'_> {
+        let charge = Charge { role: self.role, ..self.key.charge(self.rule()).limit(limit) };
         match self.action {
             Action::Spend(units) => charge.cost(units),
             Action::Gate => charge.gate(),
-            Action::GatePastLimit | Action::Record(_) => charge.limit(self.limit + 1).gate(),
+            Action::GatePastLimit | Action::Record(_) => charge.limit(limit + 1).gate(),
             // The refund is made before the check, which only reads the count that is left.
             Action::Refund(_) => charge.gate().shadow(),
         }

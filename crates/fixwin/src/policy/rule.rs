@@ -91,6 +91,12 @@ impl PolicyRule {
         self.free_statuses.iter().any(|free| free.contains(&status.as_u16()))
     }
 
+    /// Whether the response can change what a request is charged.
+    #[inline]
+    pub fn is_corrected_later(&self) -> bool {
+        self.meter.is_some() || !self.free_statuses.is_empty()
+    }
+
     pub fn has_shared_counter(&self) -> bool {
         self.key_parts.is_empty() || self.missing == Missing::Shared
     }

@@ -1,26 +1,28 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossbeam_utils::atomic::AtomicCell;
 
-#[cfg(feature = "redis")]
-use super::redis::RedisWithFallback;
-#[cfg(any(feature = "file", feature = "redis"))]
-use super::{Mode, outage};
-#[cfg(feature = "file")]
-use crate::FileStore;
-#[cfg(feature = "redis")]
-use crate::RedisStore;
-#[cfg(feature = "policy")]
-use crate::adjustments::{Adjustment, Adjustments};
-use crate::wait::Queues;
-use crate::{Charge, Decision, MemoryStore, Refund, StoreError, Timestamp};
+use super::Mode;
+use super::memory::InMemory;
+#[cfg(feature = "ledger")]
+use super::{
+    change::{Batch, Op},
+    feed::Feed,
+    interface::Store,
+    resilient::{IfDown, Resilient},
+    rows::Table,
+    shelf::Shelf,
+};
+use crate::wait::{Queues, WaitingStore, hold};
+use crate::{Charge, Decision, MemoryStore, Refund, Rule, StoreError, Timestamp, VirtualClock};
 
 /// What decides while the store is down. Such decisions are [degraded](Decision::is_degraded).
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnStoreError {
     /// The node goes on from the last count that it saw, and adds what it allowed to the store when
-    /// that is back. On Redis, each of N nodes can allow what was left of a limit, and
+    /// that is back. On Redis, each of N nodes can allow what was left of a limit.
     /// [`newcomers`](crate::Rule::newcomers) is not enforced.
     #[default]
     Local,
@@ -43,25 +45,19 @@ pub enum OnStoreError {
 /// ```
 #[derive(Debug, Clone)]
 pub struct Backend {
-    pub(super) store: Store,
-    #[cfg(feature = "policy")]
-    pub(super) listed: Arc<super::kept::Listed>,
+    kind: Kind,
+    #[cfg(feature = "ledger")]
+    pub(crate) feed: Arc<Feed>,
     on_store_error: Arc<AtomicCell<OnStoreError>>,
-    pub(super) queues: Arc<Queues>,
-    #[cfg(feature = "policy")]
-    pub(crate) adjustments: Arc<Adjustments>,
+    queues: Arc<Queues>,
 }
 
-// The futures of the stores that can fail are boxed below, so that a check in memory stays small.
 #[derive(Debug, Clone)]
-pub(super) enum Store {
-    Memory(MemoryStore),
-    /// Memory, on a clock that its owner sets.
-    Virtual(MemoryStore, Arc<AtomicCell<Timestamp>>),
-    #[cfg(feature = "file")]
-    File(FileStore),
-    #[cfg(feature = "redis")]
-    Redis(Arc<RedisWithFallback>),
+enum Kind {
+    /// It cannot fail, and its checks need no future.
+    Memory(InMemory),
+    #[cfg(feature = "ledger")]
+    Fallible(Arc<Resilient>),
 }
 
 impl Default for Backend {
@@ -72,54 +68,24 @@ impl Default for Backend {
 
 impl From<MemoryStore> for Backend {
     fn from(memory: MemoryStore) -> Self {
-        Self::new(Store::Memory(memory))
-    }
-}
-
-#[cfg(feature = "file")]
-impl From<FileStore> for Backend {
-    fn from(file: FileStore) -> Self {
-        Self::new(Store::File(file))
-    }
-}
-
-#[cfg(feature = "redis")]
-impl From<RedisStore> for Backend {
-    fn from(redis: RedisStore) -> Self {
-        Self::new(Store::Redis(RedisWithFallback::start(redis)))
+        Self::new(Kind::Memory(InMemory { memory, clock: None }))
     }
 }
 
 impl Backend {
-    fn new(store: Store) -> Self {
+    fn new(kind: Kind) -> Self {
         Self {
-            #[cfg(feature = "policy")]
-            adjustments: match &store {
-                Store::Memory(_) | Store::Virtual(..) => Arc::default(),
-                #[cfg(feature = "file")]
-                Store::File(file) => file.adjustments().table.clone(),
-                #[cfg(feature = "redis")]
-                Store::Redis(redis) => redis.adjustments.table.clone(),
-            },
-            store,
+            kind,
+            #[cfg(feature = "ledger")]
+            feed: Feed::complete(&[], Timestamp::default()),
             on_store_error: Arc::default(),
             queues: Arc::default(),
-            #[cfg(feature = "policy")]
-            listed: Arc::default(),
         }
     }
 
-    /// A store in memory for a replay or a simulation, whose time moves only when it is set.
-    #[doc(hidden)]
-    pub fn on_virtual_time() -> Self {
-        Self::new(Store::Virtual(MemoryStore::new(), Arc::default()))
-    }
-
-    #[doc(hidden)]
-    pub fn set_virtual_time(&self, now: Timestamp) {
-        if let Store::Virtual(_, time) = &self.store {
-            time.store(now);
-        }
+    /// A store in memory that goes by `clock`, for tests, replays and simulations.
+    pub fn on_clock(clock: &VirtualClock) -> Self {
+        Self::new(Kind::Memory(InMemory { memory: MemoryStore::new(), clock: Some(clock.clone()) }))
     }
 
     /// Sets what decides in an outage, for this backend and its clones. A rule's own
@@ -130,124 +96,112 @@ impl Backend {
 
     /// Spends every charge or none.
     pub async fn check(&self, charges: &[Charge<'_>]) -> Decision {
-        match &self.store {
-            Store::Memory(memory) => memory.check(charges),
-            Store::Virtual(memory, time) => memory.check_at(charges, time.load()),
-            #[cfg(feature = "file")]
-            Store::File(file) => self.decide_on(file, charges, Mode::Spend).await,
-            #[cfg(feature = "redis")]
-            Store::Redis(redis) => match redis.check_leased(charges) {
-                Some(decision) => decision,
-                None => self.decide_on_redis(redis, charges, Mode::Spend).await,
-            },
+        match self.check_at_once(charges) {
+            Some(decision) => decision,
+            None => self.check_in_store(charges).await,
+        }
+    }
+
+    pub(crate) fn check_in_store(&self, charges: &[Charge<'_>]) -> impl Future<Output = Decision> {
+        self.ask(charges, Mode::Spend)
+    }
+
+    /// A check that needs no waiting. A future on the way would copy the decision, which takes longer
+    /// than such a check.
+    #[inline(always)]
+    pub(crate) fn check_at_once(&self, charges: &[Charge<'_>]) -> Option<Decision> {
+        match &self.kind {
+            Kind::Memory(memory) => Some(memory.decide(charges, Mode::Spend)),
+            #[cfg(feature = "ledger")]
+            Kind::Fallible(resilient) => resilient.check_leased(charges),
         }
     }
 
     /// The decision that a check would get, with the counts as they stand. Spends nothing.
     pub async fn peek(&self, charges: &[Charge<'_>]) -> Decision {
-        match &self.store {
-            Store::Memory(memory) => memory.peek(charges),
-            Store::Virtual(memory, time) => memory.peek_at(charges, time.load()),
-            #[cfg(feature = "file")]
-            Store::File(file) => self.decide_on(file, charges, Mode::Peek).await,
-            #[cfg(feature = "redis")]
-            Store::Redis(redis) => self.decide_on_redis(redis, charges, Mode::Peek).await,
+        self.ask(charges, Mode::Peek).await
+    }
+
+    /// As [`check`](Self::check), but a request that would be refused waits until it fits, for up
+    /// to `max_wait`. It needs no particular async runtime, unless the store does.
+    ///
+    /// - The waiters for one counter go in order of arrival, among this backend and its clones.
+    /// - One that cannot fit in time, given those ahead of it, is refused at once.
+    /// - At most 10,000 wait at a time. Any more are refused at once.
+    /// - Dropping the future while it waits spends nothing, and lets the next one go.
+    ///
+    /// ```
+    /// use fixwin::{Backend, Rule};
+    /// use std::time::Duration;
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), fixwin::LimitError> {
+    /// let backend = Backend::default();
+    /// let crawl = Rule::new("crawl", "1/50ms".parse()?);
+    /// for _ in 0..3 {
+    ///     let decision = backend.wait(&[crawl.key("example.com")], Duration::from_secs(30)).await;
+    ///     assert!(decision.is_allowed());
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn wait(&self, charges: &[Charge<'_>], max_wait: Duration) -> Decision {
+        hold(self, charges, |_| max_wait).await.decision
+    }
+
+    /// As [`wait`](Self::wait), but it blocks the thread, so do not call it from async code. With
+    /// Redis, the Tokio runtime that the store was connected on must be running on another thread.
+    pub fn wait_blocking(&self, charges: &[Charge<'_>], max_wait: Duration) -> Decision {
+        #[cfg(feature = "ledger")]
+        if let Kind::Fallible(resilient) = &self.kind {
+            return resilient.block_on(self.wait(charges, max_wait));
         }
+        pollster::block_on(self.wait(charges, max_wait))
+    }
+
+    /// The number of requests that are waiting.
+    pub fn waiters(&self) -> usize {
+        self.queues.len()
+    }
+
+    /// Decides on every waiting request now, and holds no more. Call it when the process is told to
+    /// stop, so that waiters get an answer and do not delay the exit.
+    pub fn stop_waiting(&self) {
+        self.queues.close();
     }
 
     /// Gives units back. A repeat refunds again. In an outage the node's own counts are lowered at
     /// once, and the store's when it is back.
     ///
     /// # Errors
-    /// If the store fails during this very call. The refund may or may not have been made.
+    /// If a million changes wait for the store already. Nothing has changed.
     pub async fn refund(&self, refunds: &[Refund<'_>]) -> Result<(), StoreError> {
-        match &self.store {
-            Store::Memory(memory) | Store::Virtual(memory, _) => memory.refund(refunds),
-            #[cfg(feature = "file")]
-            Store::File(file) => Box::pin(outage::refund(file, refunds)).await?,
-            #[cfg(feature = "redis")]
-            Store::Redis(redis) => Box::pin(outage::refund(&**redis, refunds)).await?,
-        }
-        Ok(())
-    }
-
-    /// In an outage the node's own counts change at once, and the store's when it is back.
-    #[cfg(feature = "policy")]
-    pub(crate) async fn settle(
-        &self,
-        settlement: &super::settlement::Settlement<'_>,
-    ) -> Result<(), StoreError> {
-        if !settlement.corrections.iter().any(|correction| correction.raises_kept_counter()) {
-            return self.make_corrections(settlement).await;
-        }
-        // Keys are listed first, in case the caller hangs up, and again if a window ends meanwhile.
-        Box::pin(self.list_raised(settlement, Timestamp::default())).await;
-        self.make_corrections(settlement).await?;
-        Box::pin(self.list_raised(settlement, self.now())).await;
-        Ok(())
-    }
-
-    #[cfg(feature = "policy")]
-    async fn make_corrections(
-        &self,
-        settlement: &super::settlement::Settlement<'_>,
-    ) -> Result<(), StoreError> {
-        match &self.store {
-            _ if settlement.corrections.is_empty() => Ok(()),
-            Store::Memory(memory) => memory.settle(settlement, None),
-            Store::Virtual(memory, time) => memory.settle(settlement, Some(time.load())),
-            #[cfg(feature = "file")]
-            Store::File(file) => file.settle(settlement).await,
-            #[cfg(feature = "redis")]
-            Store::Redis(redis) => redis.settle(settlement).await,
-        }
-    }
-
-    /// Writes to the store, and then to this node's table.
-    #[cfg(feature = "policy")]
-    pub(crate) async fn put_adjustment(
-        &self,
-        adjustment: Arc<Adjustment>,
-    ) -> Result<(), StoreError> {
-        match &self.store {
-            Store::Memory(_) | Store::Virtual(..) => {
-                self.adjustments.write(self.now(), |table| table.put(adjustment));
-                Ok(())
+        match &self.kind {
+            Kind::Memory(it) => it.memory.refund(refunds),
+            #[cfg(feature = "ledger")]
+            Kind::Fallible(it) => {
+                let steady = |rule: &Rule, now| it.store.steady_time(rule, now);
+                let ops = refunds.iter().map(|refund| Op::refund(refund, steady));
+                self.submit(Batch::own(ops), IfDown::Queue).await?;
             }
-            #[cfg(feature = "file")]
-            Store::File(file) => file.adjustments().put(adjustment).await,
-            #[cfg(feature = "redis")]
-            Store::Redis(redis) => redis.adjustments.put(adjustment).await,
-        }
-    }
-
-    /// Reads the adjustments and bans that other nodes have made. That happens by itself every
-    /// second, so call this only to have them before the first request.
-    ///
-    /// # Errors
-    /// If Redis is down, or its user may not read them.
-    #[cfg(feature = "policy")]
-    pub async fn sync_adjustments(&self) -> Result<(), StoreError> {
-        #[cfg(feature = "redis")]
-        if let Store::Redis(redis) = &self.store {
-            return redis.adjustments.sync().await;
         }
         Ok(())
     }
 
-    /// Empties the counter that `counter` would be charged to.
+    /// Gives the key of `counter` its whole limit again.
     ///
     /// # Errors
-    /// If the store is down. The node's own count is emptied even so.
+    /// If the store is down. Nothing has changed.
     pub async fn reset(&self, counter: &Charge<'_>) -> Result<(), StoreError> {
-        match &self.store {
-            Store::Memory(memory) | Store::Virtual(memory, _) => memory.reset(counter),
-            #[cfg(feature = "file")]
-            Store::File(file) => Box::pin(file.reset(counter)).await?,
-            #[cfg(feature = "redis")]
-            Store::Redis(redis) => Box::pin(redis.reset(counter)).await?,
+        std::cfg_select! {
+            feature = "ledger" => {
+                let at = self.store().steady_time(counter.rule, self.now());
+                let batches = Batch::own(Op::reset(counter, at));
+                match &self.kind {
+                    Kind::Memory(_) => self.submit(batches, IfDown::Fail).await,
+                    Kind::Fallible(it) => Box::pin(it.reset(counter, batches)).await,
+                }
+            }
+            _ => { self.refund(&[Refund::everything(counter, self.now())]).await }
         }
-        Ok(())
     }
 
     /// Gives the store what this node counted in an outage, and the units that it has
@@ -255,92 +209,152 @@ impl Backend {
     /// process ends.
     ///
     /// # Errors
-    /// If the store is still down, so that those counts will end with the process.
+    /// If the store is still down. See [`unsent_is_saved`](Self::unsent_is_saved).
     pub async fn flush(&self) -> Result<(), StoreError> {
-        match &self.store {
-            Store::Memory(_) | Store::Virtual(..) => Ok(()),
-            #[cfg(feature = "file")]
-            Store::File(file) => file.flush().await,
-            #[cfg(feature = "redis")]
-            Store::Redis(redis) => redis.flush().await,
+        #[cfg(feature = "ledger")]
+        if let Kind::Fallible(resilient) = &self.kind {
+            resilient.end_leases().await;
+            resilient.deliver_all().await?;
+            resilient.store.sync().await?;
+        }
+        Ok(())
+    }
+
+    /// Whether what the store has not got yet is in a state folder, for the next process to send.
+    pub fn unsent_is_saved(&self) -> bool {
+        match &self.kind {
+            Kind::Memory(_) => false,
+            #[cfg(feature = "ledger")]
+            Kind::Fallible(resilient) => resilient.shelf.is_whole(),
+        }
+    }
+
+    /// The number of changes that the store has not got yet.
+    pub fn unsent(&self) -> usize {
+        match &self.kind {
+            Kind::Memory(_) => 0,
+            #[cfg(feature = "ledger")]
+            Kind::Fallible(resilient) => resilient.unsent(),
         }
     }
 
     /// Why the store is down, in whole or in part, or `None` while it is up.
     pub fn outage(&self) -> Option<StoreError> {
-        match &self.store {
-            Store::Memory(_) | Store::Virtual(..) => None,
-            #[cfg(feature = "file")]
-            Store::File(file) => file.outage(),
-            #[cfg(feature = "redis")]
-            Store::Redis(redis) => redis.store.outage(),
+        match &self.kind {
+            Kind::Memory(_) => None,
+            #[cfg(feature = "ledger")]
+            Kind::Fallible(resilient) => resilient.outage(),
         }
     }
 
     /// The time by the store's clock.
     #[inline]
     pub fn now(&self) -> Timestamp {
-        match &self.store {
-            Store::Memory(_) => Timestamp::now(),
-            Store::Virtual(_, time) => time.load(),
-            #[cfg(feature = "file")]
-            Store::File(_) => Timestamp::now(),
-            #[cfg(feature = "redis")]
-            Store::Redis(redis) => redis.store.now(),
+        match &self.kind {
+            Kind::Memory(memory) => memory.time(),
+            #[cfg(feature = "ledger")]
+            Kind::Fallible(resilient) => resilient.store.now(),
         }
     }
 
-    /// The counts in this node's memory. With Redis they are the last that this node saw. With a
-    /// store on disk, use it only to look: what is spent through it is not written.
-    pub fn memory(&self) -> &MemoryStore {
-        match &self.store {
-            Store::Memory(memory) | Store::Virtual(memory, _) => memory,
-            #[cfg(feature = "file")]
-            Store::File(file) => file.memory(),
-            #[cfg(feature = "redis")]
-            Store::Redis(redis) => &redis.last_seen,
+    /// The number of counters that this node holds for `rule`. With Redis, those that it has seen.
+    pub fn live_keys(&self, rule: &Rule) -> usize {
+        match &self.kind {
+            Kind::Memory(it) => it.memory.live_keys(rule),
+            #[cfg(feature = "ledger")]
+            Kind::Fallible(it) => match it.store.memory(rule) {
+                Some(memory) => memory.live_keys(rule),
+                None => it.last_seen.live_keys(rule, self.now()),
+            },
+        }
+    }
+
+    /// The clock of a backend that was made by [`on_clock`](Self::on_clock).
+    pub fn clock(&self) -> Option<&VirtualClock> {
+        match &self.kind {
+            Kind::Memory(memory) => memory.clock.as_ref(),
+            #[cfg(feature = "ledger")]
+            Kind::Fallible(_) => None,
         }
     }
 
     /// The store on disk, if there is one.
     #[cfg(feature = "file")]
-    pub fn file(&self) -> Option<&FileStore> {
-        match &self.store {
-            Store::File(file) => Some(file),
-            _ => None,
-        }
+    pub fn file(&self) -> Option<&crate::FileStore> {
+        (self.store() as &dyn std::any::Any).downcast_ref()
     }
 
     /// The Redis store, if there is one.
     #[cfg(feature = "redis")]
-    pub fn redis(&self) -> Option<&RedisStore> {
-        match &self.store {
-            Store::Redis(redis) => Some(&redis.store),
-            _ => None,
+    pub fn redis(&self) -> Option<&crate::RedisStore> {
+        (self.store() as &dyn std::any::Any).downcast_ref()
+    }
+}
+
+#[cfg(feature = "ledger")]
+impl Backend {
+    pub(crate) fn fallible(
+        store: impl Store,
+        feed: Arc<Feed>,
+        shelf: Shelf,
+        runtime: Option<tokio::runtime::Handle>,
+    ) -> Self {
+        let resilient = Resilient::start(store, feed.clone(), shelf, runtime);
+        Self { feed, ..Self::new(Kind::Fallible(resilient)) }
+    }
+
+    /// For reading. A change goes through [`submit`](Self::submit).
+    pub(crate) fn store(&self) -> &dyn Store {
+        match &self.kind {
+            Kind::Memory(memory) => memory,
+            Kind::Fallible(resilient) => &*resilient.store,
         }
     }
 
-    #[cfg(feature = "redis")]
-    async fn decide_on_redis(
+    pub(crate) fn resilient(&self) -> Option<&Resilient> {
+        if let Kind::Fallible(resilient) = &self.kind { Some(resilient) } else { None }
+    }
+
+    /// See [`Resilient::submit`].
+    pub(crate) async fn submit(
         &self,
-        redis: &Arc<RedisWithFallback>,
-        charges: &[Charge<'_>],
-        mode: Mode,
-    ) -> Decision {
-        if charges.iter().any(|charge| charge.rule.is_leased) {
-            Box::pin(redis.decide_with_leases(charges, mode, self.on_store_error.load())).await
-        } else {
-            self.decide_on(&**redis, charges, mode).await
+        batches: Vec<Batch>,
+        if_down: IfDown,
+    ) -> Result<(), StoreError> {
+        match &self.kind {
+            _ if batches.is_empty() => Ok(()),
+            Kind::Memory(memory) => batches.iter().try_for_each(|batch| {
+                memory.apply_now(batch)?;
+                for row in batch.rows().filter(|row| row.table == Table::Feed) {
+                    self.feed.publish(std::slice::from_ref(row), memory.time());
+                }
+                Ok(())
+            }),
+            Kind::Fallible(resilient) => Box::pin(resilient.submit(batches, if_down)).await,
         }
     }
 
-    #[cfg(any(feature = "file", feature = "redis"))]
-    async fn decide_on(
-        &self,
-        store: &impl outage::FallibleStore,
-        charges: &[Charge<'_>],
-        mode: Mode,
-    ) -> Decision {
-        Box::pin(outage::decide(store, charges, mode, self.on_store_error.load())).await
+    pub(crate) async fn get(&self, table: Table, key: &[u8]) -> Result<Option<String>, StoreError> {
+        match &self.kind {
+            Kind::Memory(memory) => memory.get(table, key).await,
+            Kind::Fallible(resilient) => resilient.get(table, key).await,
+        }
+    }
+}
+
+impl WaitingStore for Backend {
+    fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    async fn ask(&self, charges: &[Charge<'_>], mode: Mode) -> Decision {
+        match &self.kind {
+            Kind::Memory(memory) => memory.decide(charges, mode),
+            // Boxed, so that the future of a check in memory stays small.
+            #[cfg(feature = "ledger")]
+            Kind::Fallible(it) => {
+                Box::pin(it.check(charges, mode, self.on_store_error.load())).await
+            }
+        }
     }
 }

@@ -1,20 +1,33 @@
-//! Where counts are kept: in memory, on disk, in Redis, or in any of them behind a [`Backend`](crate::Backend).
+//! Where counts are kept: in memory, on disk or in Redis, each behind one `interface`.
+//!
+//! A count changes in two ways. A *check* spends what fits its limits. Anything else is a
+//! `change`, which no limit refuses and which a store applies once. A
+//! [`Backend`](crate::Backend) wraps a store that can fail in `resilient`, which alone knows of outages.
 
 pub(crate) mod backend;
+#[cfg(feature = "ledger")]
+pub(crate) mod change;
+#[cfg(feature = "ledger")]
+pub(crate) mod feed;
 #[cfg(feature = "file")]
 pub(crate) mod file;
-#[cfg(feature = "policy")]
-pub(crate) mod kept;
+#[cfg(feature = "ledger")]
+pub(crate) mod interface;
+#[cfg(feature = "ledger")]
+pub(crate) mod last_seen;
+#[cfg(feature = "ledger")]
+mod lease;
 pub(crate) mod memory;
 #[cfg(any(feature = "file", feature = "redis"))]
-mod outage;
-#[cfg(feature = "redis")]
 mod patience;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
-#[cfg(feature = "policy")]
-pub(crate) mod settlement;
-mod waiting;
+#[cfg(feature = "ledger")]
+pub(crate) mod resilient;
+#[cfg(feature = "ledger")]
+pub(crate) mod rows;
+#[cfg(feature = "ledger")]
+pub(crate) mod shelf;
 
 /// Whether a check spends what fits, or only looks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

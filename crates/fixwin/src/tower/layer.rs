@@ -140,7 +140,8 @@ impl RateLimitLayer {
 
     /// The charges of `request`: those of the policy, then those of the rules added in code.
     pub(super) fn plan(&self, request: &Parts) -> Result<Plan, Rejection> {
-        let policy = self.engine.policy();
+        let planner = self.engine.planner();
+        let policy = planner.policy();
         let of_policy = policy.trusted_proxies();
         let trusted_proxies =
             self.trusted_proxies.as_ref().unwrap_or(of_policy).or_header_of(of_policy);
@@ -152,7 +153,7 @@ impl RateLimitLayer {
             return Err(Rejection::NoPeerAddress);
         }
 
-        let mut plan = self.engine.plan_under(&policy, &attributes)?;
+        let mut plan = planner.plan(&attributes)?;
         for (rule, per) in &self.rules {
             if let Some(key) = per.key_of(request, client)? {
                 plan.push(PlannedCharge::new(rule, key));

@@ -57,18 +57,17 @@ where
         Ok(plan) => plan,
         Err(rejection) => return Ok(own_response(rejection.response(&head))),
     };
-    let mut decision = layer.engine.decide(&plan).await;
-    if let Some(refusal) = refusal(&layer, &head, &plan, &decision) {
+    let mut admission = layer.engine.admit(&plan).await;
+    if let Some(refusal) = refusal(&layer, &head, &plan, admission.decision()) {
         return Ok(own_response(refusal));
     }
-    let meters = layer.engine.meters(&plan, &decision);
-    head.extensions.insert(decision.clone());
-    head.extensions.insert(meters.clone());
+    head.extensions.insert(admission.decision().clone());
+    head.extensions.insert(admission.meters().clone());
     let mut response = inner.call(Request::from_parts(head, body)).await?;
-    layer.engine.refund_if_free(&plan, &mut decision, &meters, response.status()).await;
-    meters.finish().await;
-    plan.write_headers(&decision, response.headers_mut());
-    plan.expose_headers(&decision, response.headers_mut());
+    admission.answered(response.status()).await;
+    plan.write_headers(admission.decision(), response.headers_mut());
+    plan.expose_headers(admission.decision(), response.headers_mut());
+    admission.into_meters().finish().await;
     Ok(response.map(|body| ResponseBody { either: Either::Left(body) }))
 }
 

@@ -82,9 +82,9 @@ fn held_store_opens_once_it_is_let_go() {
 
 /// Every later release must read this.
 #[tokio::test]
-async fn format_1_keeps_opening() {
+async fn format_3_keeps_opening() {
     let folder = TempDir::new().unwrap();
-    database(&folder).execute_batch(include_str!("format-1.sql")).unwrap();
+    database(&folder).execute_batch(include_str!("format-3.sql")).unwrap();
     let store = FileStore::open(&folder).unwrap();
     let core = rule("core", "100/1d").newcomers(2);
     assert_eq!(used(&store, core.key("ann")).await, 7);

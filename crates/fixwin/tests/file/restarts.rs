@@ -36,7 +36,7 @@ async fn overflow_counters_and_the_cap_come_back() {
     assert_eq!(peeks(&store).await, before);
     let late = store.check_at(&[capped.key("late")], START).await.unwrap();
     assert!(late.is_allowed());
-    assert_eq!(Backend::from(store).memory().live_keys(&capped), 100);
+    assert_eq!(Backend::from(store).live_keys(&capped), 100);
 }
 
 #[tokio::test]

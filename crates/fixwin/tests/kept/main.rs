@@ -5,7 +5,7 @@ mod time;
 
 use std::collections::BTreeMap;
 
-use fixwin::internal::ExportError;
+use fixwin::admin::ExportError;
 use fixwin::{Amounts, Engine, Policy, Receipt, Timestamp};
 
 /// Units by user. The row without attributes is under "".
@@ -27,7 +27,7 @@ async fn settle(engine: &Engine, receipt: Option<Receipt>, tokens: u64) {
 }
 
 async fn try_export(engine: &Engine, at: Timestamp) -> Result<Used, ExportError> {
-    let mut export = engine.export(&engine.policy().rules()[0].rule, at).await?;
+    let mut export = engine.admin().export(&engine.policy().rules()[0].rule, at).await?;
     let mut used = Used::new();
     while let Some(rows) = export.next_page().await? {
         for mut row in rows {

@@ -1,12 +1,12 @@
 //! In memory, on virtual time.
 
-use fixwin::internal::ExportError;
-use fixwin::{Backend, Engine, Timestamp};
+use fixwin::admin::ExportError;
+use fixwin::{Backend, Engine, Timestamp, VirtualClock};
 
 use crate::{Used, export, policy, settle, spend, try_export, used};
 
 fn engine(fields: &str) -> Engine {
-    Engine::new(policy(fields), Backend::on_virtual_time())
+    Engine::new(policy(fields), Backend::on_clock(&VirtualClock::default()))
 }
 
 fn minute(number: u64) -> Timestamp {
@@ -14,7 +14,7 @@ fn minute(number: u64) -> Timestamp {
 }
 
 fn go_to(engine: &Engine, number: u64) {
-    engine.store().set_virtual_time(minute(number));
+    engine.store().clock().unwrap().set(minute(number));
 }
 
 /// Opens the current window in every shard, which frees whatever has expired.
@@ -40,12 +40,12 @@ async fn window_is_kept_for_as_long_as_the_rule_says() {
     assert_eq!(export(&engine, minute(10)).await.len(), 1501);
 
     let rule = engine.policy().rules()[0].rule.clone();
-    let mut under_way = engine.export(&rule, minute(0)).await.unwrap();
+    let mut under_way = engine.admin().export(&rule, minute(0)).await.unwrap();
     go_to(&engine, 11);
     assert_eq!(under_way.next_page().await, Err(ExportError::Expired));
     assert_eq!(try_export(&engine, minute(0)).await, Err(ExportError::Expired));
     crowd(&engine).await;
-    assert_eq!(engine.store().memory().live_keys(&rule), 1501 + 1500);
+    assert_eq!(engine.store().live_keys(&rule), 1501 + 1500);
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Settling across boundaries, reloads and a receipt's hour, on virtual time.
 
-use fixwin::{Backend, Engine, SettleError, Timestamp};
+use fixwin::{Backend, Engine, SettleError, Timestamp, VirtualClock};
 
 use crate::{receipt, tokens, used};
 
@@ -9,11 +9,11 @@ const MINUTE_AND_DAY: &str = "rules:
   - { name: day, limit: 9000, window: 1d, per: user, meter: tokens }";
 
 fn engine(policy: &str) -> Engine {
-    Engine::new(policy.parse().unwrap(), Backend::on_virtual_time())
+    Engine::new(policy.parse().unwrap(), Backend::on_clock(&VirtualClock::default()))
 }
 
 fn set_time(engine: &Engine, secs: u64) {
-    engine.store().set_virtual_time(Timestamp::from_secs(secs));
+    engine.store().clock().unwrap().set(Timestamp::from_secs(secs));
 }
 
 #[tokio::test]
@@ -48,14 +48,16 @@ async fn receipt_settles_once_for_an_hour_and_then_expires() {
 }
 
 #[tokio::test]
-async fn receipt_from_the_future_is_charged_now_and_ends_no_window() {
+async fn receipt_of_another_store_changes_nothing() {
     let policy = "show: user
 rules: [{ name: a, limit: 1000, window: 1m, per: user, meter: tokens, keep: 1h }]";
-    let (ahead, engine) = (engine(policy), engine(policy));
-    set_time(&ahead, 600);
+    let engine = engine(policy);
     receipt(&engine, "bob", Some(900)).await;
-    engine.settle(&receipt(&ahead, "ann", Some(400)).await, &tokens(450)).await.unwrap();
-    assert_eq!([used(&engine, "ann").await, used(&engine, "bob").await], [[50], [900]]);
+    let ahead = Engine::new(policy.parse().unwrap(), Backend::on_clock(&VirtualClock::default()));
+    set_time(&ahead, 600);
+    let foreign = receipt(&ahead, "ann", Some(400)).await;
+    assert_eq!(engine.settle(&foreign, &tokens(450)).await, Err(SettleError::Altered));
+    assert_eq!([used(&engine, "ann").await, used(&engine, "bob").await], [[0], [900]]);
 }
 
 #[tokio::test]

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use fixwin::internal::{Adjustment, Block, Change, Counter};
-use fixwin::{Backend, Decision, Engine, Reason, Timestamp};
+use fixwin::admin::{Adjustment, Change, Counter};
+use fixwin::internal::Block;
+use fixwin::{Backend, Decision, Engine, Reason, Timestamp, VirtualClock};
 use pollster::block_on;
 
 const LOGIN: &str = "rules: [{ name: login, limit: 2, window: 10s, per: user, ban: [1m, 10m] }]";
@@ -11,11 +12,11 @@ const ANN: &[(&str, &str)] = &[("user", "ann")];
 const DAY: u64 = 86_400;
 
 fn engine(policy: &str) -> Engine {
-    Engine::new(policy.parse().unwrap(), Backend::on_virtual_time())
+    Engine::new(policy.parse().unwrap(), Backend::on_clock(&VirtualClock::default()))
 }
 
 fn check_at(engine: &Engine, secs: u64, attributes: &[(&str, &str)]) -> Decision {
-    engine.store().set_virtual_time(Timestamp::from_secs(secs));
+    engine.store().clock().unwrap().set(Timestamp::from_secs(secs));
     block_on(engine.decide(&engine.plan(attributes).unwrap()))
 }
 
@@ -28,7 +29,7 @@ fn offend(engine: &Engine, secs: u64) -> u64 {
 fn block(engine: &Engine, attribute: &str, pattern: &str) {
     let block = Block::new(&engine.policy(), vec![(attribute.into(), vec![pattern.into()])]);
     let change = Change::Block { block: block.unwrap() };
-    block_on(engine.adjust(Adjustment::new(change, engine.store().now()))).unwrap();
+    block_on(engine.admin().adjust(&Adjustment::new(change, engine.store().now()))).unwrap();
 }
 
 #[test]
@@ -63,7 +64,7 @@ fn short_ban_does_not_promise_a_place_in_a_full_window() {
 fn reset_lifts_a_ban_and_forgets_the_offences() {
     let engine = engine(LOGIN);
     offend(&engine, 0);
-    block_on(engine.reset(&engine.plan(ANN).unwrap().charges()[0])).unwrap();
+    block_on(engine.admin().reset(&engine.plan(ANN).unwrap().charges()[0])).unwrap();
     assert_eq!(offend(&engine, 1), 60);
 }
 
@@ -101,9 +102,9 @@ fn top_up_ends_with_its_window() {
     let plan = engine.plan(ANN).unwrap();
     let charge = &plan.charges()[0];
     let change = Change::Extra { counter: Counter::of(charge), extra: 5 };
-    let expires = Some(engine.window_end(charge).as_millis());
+    let expires = Some(engine.admin().window_end(charge).as_millis());
     let top_up = Adjustment { expires, ..Adjustment::new(change, engine.store().now()) };
-    block_on(engine.adjust(top_up)).unwrap();
+    block_on(engine.admin().adjust(&top_up)).unwrap();
     assert_eq!([9, 10].map(|secs| check_at(&engine, secs, ANN).usages()[0].limit()), [7, 2]);
 }
 

@@ -1,6 +1,7 @@
 //! Who the client is: its token, its address, the case of its values and the need for its body.
 
-use fixwin::internal::{Adjustment, Block, Change, KeyValues};
+use fixwin::admin::{Adjustment, Change};
+use fixwin::internal::{Block, KeyValues};
 use fixwin::policy::Policy;
 use fixwin::{Engine, MemoryStore};
 use http::HeaderMap;
@@ -77,9 +78,10 @@ fn block_ignores_case_as_the_policy_does_and_an_older_one_still_holds() {
         for (policy, user) in [(&before, "Bob"), (&*engine.policy(), "Ann")] {
             let block = Block::new(policy, vec![("user".into(), vec![user.into()])]).unwrap();
             let adjustment = Adjustment::new(Change::Block { block }, engine.store().now());
-            block_on(engine.adjust(adjustment)).unwrap();
+            block_on(engine.admin().adjust(&adjustment)).unwrap();
         }
-        let blocked = ["ann", "aNN", "Bob", "cy"].map(|it| engine.block_on(&[("user", it)]));
+        let blocked =
+            ["ann", "aNN", "Bob", "cy"].map(|it| engine.planner().block_on(&[("user", it)]));
         assert_eq!(blocked.map(|block| block.is_some()), [true, true, true, false], "{show}");
     }
 }

@@ -1,8 +1,10 @@
 //! Making, listing and ending adjustments and bans.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use fixwin::internal::{AdjustError, Adjustment, Block, Change, Counter};
+use fixwin::admin::{AdjustError, Adjustment, Change, Counter};
+use fixwin::internal::Block;
 use fixwin::{Policy, Timestamp};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -14,10 +16,13 @@ use super::listed;
 use crate::number;
 use crate::serve::api::Amount;
 use crate::serve::node::Node;
-use crate::serve::openapi::{AdminErrors, BodyErrors};
+use crate::serve::openapi::{AdminErrors, BodyErrors, IdempotencyKey};
 use crate::serve::reply::{self, Message, Problem, Reply};
 use crate::serve::request::parse_query;
 use crate::serve::wire::Attributes;
+
+/// How long an `Idempotency-Key` is remembered.
+pub const REPEAT_MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
 
 const MAX_NOTE_BYTES: usize = 500;
 const DEFAULT_PAGE: u64 = 100;
@@ -84,21 +89,22 @@ struct PageBody {
 }
 
 /// Give one key its own limit or a top-up, or block some requests.
-#[utoipa::path(post, path = "/v1/adjustments", request_body = NewAdjustmentBody, security(("admin" = [])), responses(
+#[utoipa::path(post, path = "/v1/adjustments", request_body = NewAdjustmentBody, params(IdempotencyKey), security(("admin" = [])), responses(
     (status = 201, description = "In force on this node, and on the others within 2 s", body = AdjustmentBody, links(
         ("end" = (operation_id = "delete", parameters(("id" = "$response.body#/id")))),
     )),
     (status = 404, description = "There is no such rule", body = Message),
-    (status = 409, description = "There are too many already", body = Message),
+    (status = 409, description = "The first call with this Idempotency-Key is still under way, or there are too many adjustments", body = Message),
+    (status = 422, description = "The Idempotency-Key was used with another body", body = Message),
     (status = 503, description = "The store is down, or lacks a permission", body = Message),
     BodyErrors, AdminErrors,
 ))]
 pub async fn create(node: &Node, body: NewAdjustmentBody) -> Result<Reply, Problem> {
-    let adjustment =
-        node.engine.adjust(body.adjustment(node)?).await.map_err(|error| match error {
-            AdjustError::Full(cause) => Problem::new(StatusCode::CONFLICT, cause),
-            AdjustError::Store(error) => error.into(),
-        })?;
+    let adjustment = body.adjustment(node)?;
+    node.engine.admin().adjust(&adjustment).await.map_err(|error| match error {
+        AdjustError::Full(cause) => Problem::new(StatusCode::CONFLICT, cause),
+        AdjustError::Store(error) => error.into(),
+    })?;
     let body = AdjustmentBody::new(&adjustment);
     node.log_action("adjust", json!(body));
     Ok(reply::json(StatusCode::CREATED, &body))
@@ -127,7 +133,7 @@ pub fn list(node: &Node, query: &str) -> Result<Reply, Problem> {
     let PageQuery { bans, after, count } = parse_query(query)?;
     let count = count.map_or(Ok(DEFAULT_PAGE), |text| number::whole(&text, 1..=MAX_PAGE));
     let count = count.map_err(|cause| Problem::bad_request(format!("count: {cause}")))? as usize;
-    let mut page = node.engine.list_adjustments(bans, &after, count + 1);
+    let mut page = node.engine.admin().list_adjustments(bans, &after, count + 1);
     let has_more = page.len() > count;
     page.truncate(count);
     let body = PageBody {
@@ -145,7 +151,7 @@ pub fn list(node: &Node, query: &str) -> Result<Reply, Problem> {
     AdminErrors,
 ))]
 pub async fn delete(node: &Node, id: &str) -> Result<Reply, Problem> {
-    let ended = node.engine.end_adjustment(id).await?;
+    let ended = node.engine.admin().end_adjustment(id).await?;
     let ended =
         ended.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "id: no adjustment has it"))?;
     let body = AdjustmentBody::new(&ended);
@@ -175,7 +181,7 @@ impl NewAdjustmentBody {
             (None, Some(Amount(0)), None) => return Err(bad("extra: it is at least 1".into())),
             (None, Some(Amount(extra)), None) => {
                 let charge = charge()?;
-                let window_end = node.engine.window_end(&charge);
+                let window_end = node.engine.admin().window_end(&charge);
                 until = Some(until.map_or(window_end, |until| until.min(window_end)));
                 Change::Extra { counter: Counter::of(&charge), extra }
             }

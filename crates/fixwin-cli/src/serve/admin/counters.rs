@@ -1,6 +1,6 @@
 //! Reading and emptying one counter.
 
-use fixwin::internal::Change;
+use fixwin::admin::Change;
 use fixwin::policy::{Plan, PlannedCharge};
 use fixwin::{Reason, Usage};
 use http::StatusCode;
@@ -46,13 +46,13 @@ struct LookupBody<'a> {
 pub async fn lookup(node: &Node, body: CounterBody) -> Result<Reply, Problem> {
     let counter = body.counter(node)?;
     let mut needs = Rules::of(node).deciding(&counter, &body.attributes);
-    let adjustments = node.engine.adjustments_of(&counter);
+    let adjustments = node.engine.admin().adjustments_of(&counter);
     if adjustments.iter().any(|it| matches!(it.change, Change::Limit { .. })) {
         needs.clear();
     }
     let mut plan = Plan::default();
     plan.push(counter.clone());
-    node.engine.apply_limits(plan.charges_mut());
+
     let decision = node.engine.peek(&plan).await;
     let down = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the store is unavailable");
     let usage = decision.usages().first().filter(|_| !decision.is_degraded()).ok_or_else(down)?;
@@ -60,42 +60,29 @@ pub async fn lookup(node: &Node, body: CounterBody) -> Result<Reply, Problem> {
     Ok(reply::json(StatusCode::OK, &LookupBody { usage, needs }))
 }
 
-/// Empty one counter, lift its ban and forget its offences.
+/// Give one key its whole limit again, lift its ban and forget its offences. Its kept usage stays.
 #[utoipa::path(post, path = "/v1/reset", request_body = CounterBody, security(("admin" = [])), responses(
-    (status = 200, description = "Emptied. The message says so if `newcomers` still refuses the key", body = Message),
+    (status = 200, description = "Reset. The message says so if `newcomers` still refuses the key", body = Message),
     (status = 409, description = "The key has no counter of its own, past `max_keys`", body = Message),
     (status = 404, description = "The policy has no such rule", body = Message),
     (status = 503, description = "The store is down", body = Message),
     BodyErrors, AdminErrors,
 ))]
 pub async fn reset(node: &Node, body: CounterBody) -> Result<Reply, Problem> {
-    let mut counter = body.counter(node)?;
-    node.engine.apply_limits(std::slice::from_mut(&mut counter));
-    if read(node, &counter).await.is_some_and(|usage| usage.is_overflow()) {
+    let (admin, counter) = (node.engine.admin(), body.counter(node)?);
+    if admin.usage_of(&counter).await.is_some_and(|usage| usage.is_overflow()) {
         let message = "nothing was reset: the rule is at max_keys, so this key shares a counter \
                        with others; raise max_keys";
         return Err(Problem::new(StatusCode::CONFLICT, message));
     }
-    node.engine.reset(&counter).await.map_err(|error| {
-        let message = format!(
-            "the store is unavailable, so only this node's own count was emptied; reset again \
-             when the store is back: {error}"
-        );
-        Problem::new(StatusCode::SERVICE_UNAVAILABLE, message)
-    })?;
+    admin.reset(&counter).await?;
     node.log_action("reset", counter_fields(&counter));
-    let message = if read(node, &counter).await.as_ref().is_some_and(is_held_back) {
+    let message = if admin.usage_of(&counter).await.as_ref().is_some_and(is_held_back) {
         "reset, but the key is still refused: the rule admits no more newcomers in this window"
     } else {
         "reset"
     };
     Ok(reply::json(StatusCode::OK, &Message { message }))
-}
-
-/// The counter as the store has it, whatever ban its key is under, or `None` if the store is down.
-pub(super) async fn read(node: &Node, counter: &PlannedCharge) -> Option<Usage> {
-    let decision = node.engine.store().peek(&[counter.store_charge()]).await;
-    decision.usages().first().copied().filter(|_| !decision.is_degraded())
 }
 
 pub(super) fn is_held_back(usage: &Usage) -> bool {

@@ -1,13 +1,14 @@
 //! Everything about one client: its counters, their limits, and what refuses it.
 
-use fixwin::internal::{Change, KeyPart, Shown};
+use fixwin::admin::Change;
+use fixwin::internal::{KeyPart, Shown};
 use fixwin::policy::{Attribute, PlannedCharge};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::adjustments::AdjustmentBody;
-use super::counters::{is_held_back, read};
+use super::counters::is_held_back;
 use super::listed::{self, ListedKey};
 use super::rules::{Rules, SourcedRule};
 use crate::serve::node::Node;
@@ -99,7 +100,7 @@ pub async fn customer(node: &Node, mut query: CustomerQuery) -> Result<Reply, Pr
     }
     let body = CustomerBody {
         exempt: rules.policy.explain(attributes).exempt,
-        block: node.engine.block_on(attributes).as_deref().map(AdjustmentBody::new),
+        block: node.engine.planner().block_on(attributes).as_deref().map(AdjustmentBody::new),
         more: found.len() - counters.len(),
         counters,
     };
@@ -184,16 +185,16 @@ impl CustomerCounter {
     async fn read(
         node: &Node,
         under: SourcedRule<'_>,
-        mut charge: PlannedCharge,
+        charge: PlannedCharge,
         mut needs: Vec<String>,
     ) -> Self {
-        let policy_limit = charge.limit;
+        let (admin, policy_limit) = (node.engine.admin(), charge.limit);
         let override_when = charge.override_condition();
         let mut source = if override_when.is_some() { "override" } else { "rule" };
         let now = node.engine.store().now().as_millis();
         let mut adjustments = Vec::new();
         let mut ban = None;
-        for adjustment in node.engine.adjustments_of(&charge) {
+        for adjustment in admin.adjustments_of(&charge) {
             let body = AdjustmentBody::new(&adjustment);
             match adjustment.change {
                 Change::Limit { .. } => {
@@ -206,8 +207,7 @@ impl CustomerCounter {
                 _ => {}
             }
         }
-        node.engine.apply_limits(std::slice::from_mut(&mut charge));
-        let usage = read(node, &charge).await;
+        let usage = admin.usage_of(&charge).await;
         let key = charge.key.digest();
         Self {
             rule: under.rule.label().to_owned(),
@@ -217,7 +217,7 @@ impl CustomerCounter {
             label: charge.key_label(),
             used: usage.map(|usage| usage.used()),
             reset: usage.map(|usage| usage.reset().as_secs_ceil()),
-            limit: needs.is_empty().then_some(charge.limit),
+            limit: needs.is_empty().then(|| admin.limit_of(&charge)),
             needs,
             source,
             policy_limit,

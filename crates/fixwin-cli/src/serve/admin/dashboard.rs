@@ -71,9 +71,8 @@ async fn rule_data(engine: &Engine, TrackedRule { source, rule, stats }: &Tracke
     let is_of_policy = *source == RuleSource::Policy;
     let mut shared = None;
     if is_of_policy && rule.has_shared_counter() {
-        let mut counter = [PlannedCharge::new(rule, CounterKey::Shared)];
-        engine.apply_limits(&mut counter);
-        let decision = engine.store().peek(&[rule.rule.shared().limit(counter[0].limit)]).await;
+        let limit = engine.admin().limit_of(&PlannedCharge::new(rule, CounterKey::Shared));
+        let decision = engine.store().peek(&[rule.rule.shared().limit(limit)]).await;
         shared = decision.usages().first().map(|usage| UsageBody::new(rule.name(), usage));
     }
     let most_refused = stats.most_refused.lock().top(MAX_KEYS).into_iter().map(|offender| {

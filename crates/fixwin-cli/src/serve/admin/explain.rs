@@ -65,9 +65,9 @@ struct RuleExplanationBody {
     BodyErrors, AdminErrors,
 ))]
 pub async fn explain(node: &Node, body: ExplainBody) -> Result<Reply, Problem> {
-    let policy = node.engine.policy();
-    let explanation = policy.explain(&body.attributes);
-    let decision = match node.engine.plan_under(&policy, &body.attributes) {
+    let planner = node.engine.planner();
+    let explanation = planner.policy().explain(&body.attributes);
+    let decision = match planner.plan(&body.attributes) {
         Ok(plan) => Some(node.engine.peek(&plan).await),
         Err(_) => None,
     };
@@ -80,7 +80,7 @@ pub async fn explain(node: &Node, body: ExplainBody) -> Result<Reply, Problem> {
     let body = ExplanationBody {
         allowed: decision.as_ref().is_some_and(|decision| decision.is_allowed()),
         exempt: explanation.exempt,
-        block: node.engine.block_on(&body.attributes).map(|block| AdjustmentBody::new(&block)),
+        block: planner.block_on(&body.attributes).map(|block| AdjustmentBody::new(&block)),
         error: explanation.error,
         jwt_error: explanation.jwt_error,
         degraded: decision.as_ref().is_some_and(|decision| decision.is_degraded()),

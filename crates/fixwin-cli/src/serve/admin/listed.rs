@@ -48,7 +48,7 @@ pub fn search<'r>(
         }
     }
     for bans in [true, false] {
-        for adjustment in node.engine.list_adjustments(bans, "", usize::MAX) {
+        for adjustment in node.engine.admin().list_adjustments(bans, "", usize::MAX) {
             if let Some(counter) = adjustment.counter()
                 && let Some(digest) = counter.key
             {

@@ -10,10 +10,13 @@ mod listed;
 mod rules;
 pub mod usage;
 
+use std::sync::Arc;
+
 use http::{Method, Request};
 use hyper::body::Incoming;
 
 pub use self::gate::Gate;
+use super::idempotency;
 use super::node::Node;
 use super::reply::{self, AnyReply, Problem};
 use super::request::{json_body, require_delete, require_get, wrong_method};
@@ -50,7 +53,7 @@ impl Route {
 }
 
 pub async fn answer(
-    node: &Node,
+    node: &Arc<Node>,
     gate: &Gate,
     route: Route,
     request: Request<Incoming>,
@@ -65,7 +68,10 @@ pub async fn answer(
             Method::GET | Method::HEAD => {
                 adjustments::list(node, request.uri().query().unwrap_or_default())
             }
-            Method::POST => adjustments::create(node, json_body(request).await?).await,
+            Method::POST => {
+                let create = async |node: Arc<Node>, body| adjustments::create(&node, body).await;
+                idempotency::once(node, request, adjustments::REPEAT_MEMORY, create).await
+            }
             _ => Err(wrong_method("GET, HEAD, POST")),
         },
         Route::Adjustment => {

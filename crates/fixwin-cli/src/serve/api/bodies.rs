@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fixwin::internal::parse_wait;
 use fixwin::{Limit, Receipt};
+use http::StatusCode;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -34,7 +35,7 @@ pub struct CheckBody {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SettleBody {
-    /// From an allowed check, less than an hour ago. A repeat changes nothing.
+    /// From an allowed check, less than an hour ago. Only its first settlement or refund counts.
     pub receipt: String,
     /// The request's true cost, for the rules that have no meter.
     #[schema(value_type = Option<u64>, maximum = 999_999_999_999_999_u64)]
@@ -42,13 +43,16 @@ pub struct SettleBody {
     /// The true amount of each meter, by name.
     #[schema(value_type = Option<BTreeMap<String, u64>>)]
     pub meters: Option<BTreeMap<String, Amount>>,
+    /// The response's status. A rule whose `free_statuses` hold it charges nothing.
+    #[schema(value_type = Option<u16>, minimum = 100, maximum = 599)]
+    pub status: Option<Status>,
 }
 
 /// What to give back.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RefundBody {
-    /// From an allowed check. A repeat refunds again.
+    /// From an allowed check, less than an hour ago. Only its first settlement or refund counts.
     pub receipt: String,
     /// A part of the check's cost; all of it if left out.
     #[schema(value_type = Option<u64>, minimum = 1)]
@@ -90,6 +94,20 @@ impl TryFrom<Value> for Wait {
 
     fn try_from(value: Value) -> Result<Self, String> {
         parse_wait(value.as_str().unwrap_or_default()).map(Self)
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Status(pub StatusCode);
+
+impl TryFrom<Value> for Status {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let code = whole(&value).filter(|code| *code < 600);
+        let status = code.and_then(|code| StatusCode::from_u16(code as u16).ok());
+        status.map(Self).ok_or("must be an HTTP status, from 100 to 599")
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod bodies;
 
+use std::time::Duration;
+
 use fixwin::policy::Plan;
 use fixwin::{Amounts, Decision, Engine, Receipt, SettleError};
 use http::StatusCode;
@@ -10,18 +12,23 @@ use smallvec::SmallVec;
 pub use self::bodies::Amount;
 use self::bodies::{AsText, CheckBody, DecisionBody, RefundBody, SettleBody};
 use super::node::Node;
-use super::openapi::BodyErrors;
+use super::openapi::{BodyErrors, IdempotencyKey};
 use super::reply::{self, Message, Problem, Reply};
 use super::wire::UsageBody;
 
+/// How long a check's `Idempotency-Key` is remembered.
+pub const REPEAT_MEMORY: Duration = Duration::from_secs(3600);
+
 /// Spend a request's charges, all or none.
-#[utoipa::path(post, path = "/v1/check", request_body = CheckBody, responses(
+#[utoipa::path(post, path = "/v1/check", request_body = CheckBody, params(IdempotencyKey), responses(
     (status = 200, description = "Allowed", body = DecisionBody, links(
         ("refund" = (operation_id = "refund", request_body = json!({ "receipt": "$response.body#/receipt" }))),
         ("settle" = (operation_id = "settle", request_body = json!({ "receipt": "$response.body#/receipt" }))),
     )),
     (status = 429, description = "Refused", body = DecisionBody),
     (status = 403, description = "Blocked, or the caller is a web page of another origin", body = DecisionBody),
+    (status = 409, description = "The first call with this Idempotency-Key is still under way", body = Message),
+    (status = 422, description = "The Idempotency-Key was used with another body", body = Message),
     (status = 503, description = "Refused because the store is down", body = DecisionBody),
     BodyErrors,
 ))]
@@ -45,8 +52,9 @@ pub async fn peek(node: &Node, body: CheckBody) -> Result<Reply, Problem> {
 
 /// Give back what a check spent.
 #[utoipa::path(post, path = "/v1/refund", request_body = RefundBody, responses(
-    (status = 200, description = "Refunded, as far as the windows still last", body = Message),
-    (status = 503, description = "The store is down", body = Message),
+    (status = 200, description = "The receipt has ended, now or earlier", body = Message),
+    (status = 410, description = "The check was more than an hour ago", body = Message),
+    (status = 503, description = "The store cannot take it now; it is safe to try again", body = Message),
     BodyErrors,
 ))]
 pub async fn refund(node: &Node, body: RefundBody) -> Result<Reply, Problem> {
@@ -61,7 +69,7 @@ pub async fn refund(node: &Node, body: RefundBody) -> Result<Reply, Problem> {
 
 /// Correct a check to what the request really used, even past a limit.
 #[utoipa::path(post, path = "/v1/settle", request_body = SettleBody, responses(
-    (status = 200, description = "Settled, now or earlier", body = Message),
+    (status = 200, description = "The receipt has ended, now or earlier", body = Message),
     (status = 410, description = "The check was more than an hour ago", body = Message),
     (status = 503, description = "The store cannot take it now; it is safe to try again", body = Message),
     BodyErrors,
@@ -71,17 +79,27 @@ pub async fn settle(node: &Node, body: SettleBody) -> Result<Reply, Problem> {
     for (meter, amount) in body.meters.into_iter().flatten() {
         amounts = amounts.meter(meter, amount.0);
     }
-    match node.engine.settle(&receipt(&body.receipt)?, &amounts).await {
-        Ok(()) => Ok(reply::json(StatusCode::OK, &Message { message: "settled" })),
-        Err(SettleError::UnknownMeter(meter)) => Err(unknown_meter(&meter)),
-        Err(SettleError::Store(error)) => Err(error.into()),
-        Err(error) => Err(Problem::new(StatusCode::GONE, format!("receipt: {error}"))),
+    if let Some(status) = body.status {
+        amounts = amounts.status(status.0);
+    }
+    node.engine.settle(&receipt(&body.receipt)?, &amounts).await?;
+    Ok(reply::json(StatusCode::OK, &Message { message: "settled" }))
+}
+
+impl From<SettleError> for Problem {
+    fn from(error: SettleError) -> Self {
+        match error {
+            SettleError::UnknownMeter(meter) => unknown_meter(&meter),
+            SettleError::Store(error) => error.into(),
+            SettleError::Expired => Self::new(StatusCode::GONE, format!("receipt: {error}")),
+            _ => Self::bad_request(format!("receipt: {error}")),
+        }
     }
 }
 
 fn plan(engine: &Engine, body: &CheckBody) -> Result<Plan, Problem> {
-    let policy = engine.policy();
-    let mut plan = engine.plan_under(&policy, &body.attributes)?;
+    let planner = engine.planner();
+    let mut plan = planner.plan(&body.attributes)?;
     if let Some(cost) = body.cost {
         plan = plan.cost(cost.0);
     }
@@ -89,7 +107,7 @@ fn plan(engine: &Engine, body: &CheckBody) -> Result<Plan, Problem> {
         plan = plan.wait(wait.0);
     }
     for (meter, amount) in body.meters.iter().flatten() {
-        policy.meter(meter).ok_or_else(|| unknown_meter(meter))?;
+        planner.policy().meter(meter).ok_or_else(|| unknown_meter(meter))?;
         plan = plan.meter(meter, amount.0);
     }
     Ok(plan)

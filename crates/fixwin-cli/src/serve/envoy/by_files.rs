@@ -16,14 +16,15 @@ pub async fn answer(
     files: &EnvoyRules,
     request: &RateLimitRequest,
 ) -> RateLimitResponse {
-    let switches = envoy.switches;
+    let (engine, switches) = (&envoy.node.engine, envoy.switches);
+    let planner = engine.planner();
     let matches = surviving_matches(files, request);
     let mut statuses = vec![Status::uncounted(true); matches.len()];
     let mut plan = Plan::default();
     // For each charge of the plan, the position of its descriptor.
     let mut origins = SmallVec::<[usize; 4]>::new();
     for (index, (descriptor, found)) in request.descriptors.iter().zip(&matches).enumerate() {
-        let charge = match found {
+        let mut charge = match found {
             Some(found) if let Some(rule) = &found.limit.rule => {
                 let key = found.key(&request.domain, &descriptor.entries());
                 let mut charge = PlannedCharge::new(rule, key);
@@ -39,22 +40,15 @@ pub async fn answer(
             }
             None => None,
         };
-        let Some(mut charge) = charge else { continue };
-        if switches.quota_mode || found.as_ref().is_some_and(|found| found.limit.is_quota) {
+        let is_quota = found.as_ref().is_some_and(|found| found.limit.is_quota);
+        if let Some(charge) = charge.as_mut().filter(|_| is_quota || switches.quota_mode) {
             charge.role = Role::Alternative;
         }
-        plan.push(charge);
-        origins.push(index);
+        let position = planner.add(&mut plan, || attributes(descriptor, &request.domain), charge);
+        origins.extend(position.map(|_| index));
     }
     waive_quotas_if_one_always_passes(plan.charges_mut());
 
-    let engine = &envoy.node.engine;
-    if engine.has_adjustments() {
-        for descriptor in &request.descriptors {
-            engine.apply_blocks(&mut plan, &attributes(descriptor, &request.domain)[..]);
-        }
-        engine.apply_limits(plan.charges_mut());
-    }
     let decision = engine.decide(&plan).await;
     for (position, (charge, index)) in plan.charges().iter().zip(origins).enumerate() {
         let name = matches[index].as_ref().map_or("", |found| &found.limit.name);

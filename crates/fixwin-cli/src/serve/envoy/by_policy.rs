@@ -16,20 +16,18 @@ use crate::serve::reply::Problem;
 
 pub async fn answer(envoy: &Envoy, request: &RateLimitRequest) -> RateLimitResponse {
     let engine = &envoy.node.engine;
-    let policy = engine.policy();
-    let mut plan = policy.empty_plan();
+    let planner = engine.planner();
+    let mut plan = planner.policy().empty_plan();
     let mut merger = Merger::default();
     // For each descriptor, the positions of its charges in the plan.
     let mut positions = Vec::with_capacity(request.descriptors.len());
     for (index, descriptor) in request.descriptors.iter().enumerate() {
         let attributes = attributes(descriptor, &request.domain);
         if let Some(charge) = envoy.own_limits.charge(descriptor, request) {
-            engine.apply_blocks(&mut plan, &attributes[..]);
-            positions.push(vec![plan.charges().len()]);
-            plan.push(charge);
+            positions.push(Vec::from_iter(planner.add(&mut plan, || attributes, Some(charge))));
             continue;
         }
-        let mut part = match engine.plan_under(&policy, &attributes[..]) {
+        let mut part = match planner.plan(&attributes[..]) {
             Ok(part) => part,
             Err(error) => return ambiguous(request, index, error),
         };

@@ -101,13 +101,14 @@ pub fn status(charge: &PlannedCharge, position: usize, decision: &Decision, name
     };
     let to_u32 = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
     let is_exceeded = usage.is_exceeded() && !matches!(charge.action, Action::Refund(_));
-    let remaining = if is_exceeded { 0 } else { charge.limit.saturating_sub(usage.used()) };
+    let limit = charge.limit_in(usage);
+    let remaining = if is_exceeded { 0 } else { limit.saturating_sub(usage.used()) };
     // Rounded up, because Envoy drops the fraction.
     let seconds = usage.reset().since(decision.at()).as_millis().div_ceil(1000).max(1) as i64;
     Status {
         code: Code::of(!is_exceeded || charge.rule().is_shadow()),
         current_limit: Unit::of(charge.rule().limit().window()).map(|(unit, times)| CurrentLimit {
-            requests_per_unit: to_u32(charge.limit),
+            requests_per_unit: to_u32(limit),
             unit: unit.number,
             unit_multiplier: (times > 1).then_some(times),
             name: name.to_owned(),

@@ -7,7 +7,7 @@ mod source;
 use std::net::IpAddr;
 
 use http::request::Parts;
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, HeaderName, Response, StatusCode};
 use http_body_util::Full;
 use utoipa::ToSchema;
 
@@ -15,6 +15,9 @@ pub use self::dialects::ENVOY_PREFIX;
 use self::source::Forwarded;
 use super::node::Node;
 use super::reply::{Message, Problem, Reply};
+
+/// For the app to settle the request with, if a rule has a meter or `free_statuses`.
+const RECEIPT: HeaderName = HeaderName::from_static("x-fixwin-receipt");
 
 /// A refusal, as GitHub's API words one.
 #[derive(ToSchema)]
@@ -94,13 +97,12 @@ async fn answer(
         Ok(headers) => headers,
         Err(problem) => return problem.into_response(),
     };
-    let policy = node.engine.policy();
-    let trusted = policy.trusted_proxies();
-    let plan =
-        match node.engine.plan_under(&policy, &Forwarded { headers: &headers, proxy, trusted }) {
-            Ok(plan) => plan,
-            Err(error) => return Problem::from(error).into_response(),
-        };
+    let planner = node.engine.planner();
+    let trusted = planner.policy().trusted_proxies();
+    let plan = match planner.plan(&Forwarded { headers: &headers, proxy, trusted }) {
+        Ok(plan) => plan,
+        Err(error) => return Problem::from(error).into_response(),
+    };
     let decision = node.engine.decide(&plan).await;
     if let Some(refusal) = plan.refusal_for(&decision, &headers) {
         return refusal;
@@ -108,6 +110,8 @@ async fn answer(
     // Reusing the request's header map saves an allocation.
     headers.clear();
     plan.write_headers(&decision, &mut headers);
+    let receipt = plan.is_corrected_later(&decision).then(|| plan.receipt(&decision)).flatten();
+    headers.extend(receipt.and_then(|it| Some((RECEIPT, it.to_string().try_into().ok()?))));
     let mut allowed = Response::default();
     *allowed.headers_mut() = headers;
     allowed

@@ -118,7 +118,7 @@ pub fn exposition(metrics: &Metrics, store: &Backend, log: Option<&DecisionLog>)
         set(&shadow, vec![name()], &stats.shadow_refused);
         set(&skipped, vec![name()], &stats.skipped);
         set(&overflow, vec![name()], &stats.overflowed);
-        live_keys.get_or_create(&vec![name()]).inc_by(store.memory().live_keys(&rule.rule) as i64);
+        live_keys.get_or_create(&vec![name()]).inc_by(store.live_keys(&rule.rule) as i64);
     }
     let meters = rules.iter().filter_map(|tracked| tracked.rule.meter.as_ref());
     for labels in meters.map(|meter| meter_label(&meter.name)).collect::<BTreeSet<_>>() {

@@ -30,10 +30,10 @@ pub use self::upstream::{Upstream, parse_upstream};
 use super::node::Node;
 use super::reply::{Problem, Reply};
 use super::transport::watchdog::InFlight;
+use fixwin::Admission;
 use fixwin::http::Client;
 use fixwin::internal::{HttpRequest, grpc_error_for_client};
 use fixwin::policy::{Attribute, Plan};
-use fixwin::{Decision, Meters};
 
 type RelayedBody = Either<Incoming, Full<Bytes>>;
 type Relayed = Response<RelayedBody>;
@@ -102,7 +102,8 @@ impl Proxy {
         }
         headers::validate(&request)?;
         let engine = &self.node.engine;
-        let policy = engine.policy();
+        let planner = engine.planner();
+        let policy = planner.policy();
         let client = policy.trusted_proxies().client(peer, request.headers());
         if client.ignored_forwarding {
             static WARNED: Once = Once::new();
@@ -119,19 +120,19 @@ impl Proxy {
 
         let source = attributes(&request, client, &[]);
         if request.method() == Method::GET && policy.status_path() == Some(request.uri().path()) {
-            let mut plan = policy.plan_for_any_route(&source)?;
-            engine.apply_limits(plan.charges_mut());
-            return Ok(own_answer(Box::pin(status::report(engine, &policy, &plan)).await));
+            let plan = planner.plan_for_any_route(&source)?;
+            let report = status::report(engine, policy, &plan, request.headers());
+            return Ok(own_answer(Box::pin(report).await));
         }
         let plan = if policy.needs_body(&source) {
             let read = body_fields::read(policy.attributes(), &mut request, self.upstream.timeout);
             let fields = Box::pin(read).await?;
-            engine.plan_under(&policy, &attributes(&request, client, &fields))?
+            planner.plan(&attributes(&request, client, &fields))?
         } else {
-            engine.plan_under(&policy, &source)?
+            planner.plan(&source)?
         };
-        let mut decision = engine.decide(&plan).await;
-        if let Some(refusal) = plan.refusal_for(&decision, request.headers()) {
+        let mut admission = engine.admit(&plan).await;
+        if let Some(refusal) = plan.refusal_for(admission.decision(), request.headers()) {
             let refusal = grpc_error_for_client(request.method(), request.version(), refusal);
             return Ok(own_answer(refusal.map(Full::from)));
         }
@@ -140,17 +141,17 @@ impl Proxy {
         if websocket.is_some() {
             tunnel::announce(request.headers_mut());
         }
-        let meters = engine.meters(&plan, &decision);
-        if !metering::is_needed(&meters) {
-            let response = self.forward(request, websocket, &plan, &mut decision, &meters).await;
+
+        if !metering::is_needed(admission.meters()) {
+            let response = self.forward(request, websocket, &plan, &mut admission).await;
             return Ok(response.map(Either::Left));
         }
-        metering::ask_for_plain_body(&meters, request.headers_mut());
+        metering::ask_for_plain_body(admission.meters(), request.headers_mut());
         let proxy = self.clone();
         // Boxed, so that a request with no meter does not carry this step's state.
         let exchange = Box::pin(async move {
-            let response = proxy.forward(request, websocket, &plan, &mut decision, &meters).await;
-            (response, meters)
+            let response = proxy.forward(request, websocket, &plan, &mut admission).await;
+            (response, admission.into_meters())
         });
         let response = self.metering.follow(exchange).await?;
         Ok(response.map(|body| Either::Right(Box::new(body))))
@@ -162,8 +163,7 @@ impl Proxy {
         request: Request<RequestBody>,
         websocket: Option<OnUpgrade>,
         plan: &Plan,
-        decision: &mut Decision,
-        meters: &Meters,
+        admission: &mut Admission,
     ) -> Relayed {
         let mut response = match self.upstream.send(request).await {
             Ok(mut response) => {
@@ -183,7 +183,8 @@ impl Proxy {
                 own_response(reply)
             }
         };
-        self.node.engine.refund_if_free(plan, decision, meters, response.status()).await;
+        admission.answered(response.status()).await;
+        let decision = admission.decision();
         plan.write_headers(decision, response.headers_mut());
         plan.expose_headers(decision, response.headers_mut());
         response

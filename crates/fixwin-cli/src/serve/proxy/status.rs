@@ -1,15 +1,15 @@
 //! The policy's `status_path`, in the shape of GitHub's `GET /rate_limit`.
 
 use fixwin::policy::{Plan, PlannedCharge};
-use fixwin::{Engine, Policy, Usage};
+use fixwin::{Engine, Policy, Reason, Usage};
 use http::header::{CACHE_CONTROL, RETRY_AFTER};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::{Map, Value, json};
 
 use crate::serve::reply::{self, Reply};
 
 /// `all` has a charge for each counter that the client could meet.
-pub async fn report(engine: &Engine, policy: &Policy, all: &Plan) -> Reply {
+pub async fn report(engine: &Engine, policy: &Policy, all: &Plan, request: &HeaderMap) -> Reply {
     // `rate` and the headers describe `core`, as at GitHub, or else the client's first keyed rule.
     let rank =
         |charge: &&PlannedCharge| (charge.rule().name() != "core", charge.key.bytes().is_none());
@@ -18,6 +18,12 @@ pub async fn report(engine: &Engine, policy: &Policy, all: &Plan) -> Reply {
         main.push(charge.clone());
     }
     let (main_decision, decision) = tokio::join!(engine.peek(&main), engine.peek(all));
+
+    if decision.reason() == Some(Reason::Block)
+        && let Some(refusal) = all.refusal_for(&decision, request)
+    {
+        return refusal.map(Into::into);
+    }
 
     let usages = all.charges().iter().zip(decision.usages());
     let resources: Map<_, _> =

@@ -85,7 +85,10 @@ impl Listener {
                         timeouts: self.timeouts,
                         tls: self.tls.clone(),
                     };
-                    tokio::spawn(connection.serve(stream, permit, handler.clone()));
+                    let (drain, handler) = (drain.clone(), handler.clone());
+                    tokio::spawn(async move {
+                        drain.unless_cut_off(connection.serve(stream, permit, handler)).await
+                    });
                 }
                 // Most likely out of file descriptors, so wait for some connections to close.
                 Err(error) => {

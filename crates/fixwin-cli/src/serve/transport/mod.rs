@@ -20,6 +20,7 @@ pub struct Drain(Arc<Stages>);
 struct Stages {
     begun: SetOnce<()>,
     closing: SetOnce<()>,
+    cut_off: SetOnce<()>,
     /// Nothing is sent. The channel only knows whether any receiver is left.
     holds: watch::Sender<()>,
 }
@@ -45,6 +46,15 @@ impl Drain {
         self.0.closing.wait().await;
     }
 
+    /// Runs `work` to its end, unless the drain runs out of time first.
+    pub async fn unless_cut_off<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            outcome = work => Some(outcome),
+            _ = self.0.cut_off.wait() => None,
+        }
+    }
+
     /// For work that may outlive its connection.
     pub fn hold(&self) -> Hold {
         Hold { _receiver: self.0.holds.subscribe() }
@@ -56,6 +66,10 @@ impl Drain {
 
     fn begin(&self) {
         let _ = self.0.begun.set(());
+    }
+
+    fn cut(&self) {
+        let _ = self.0.cut_off.set(());
     }
 
     fn close(&self) {

@@ -6,10 +6,14 @@ use anyhow::bail;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Drain;
 use super::connection::Handler;
 use super::listener::Listener;
+
+/// How long requests that were cut off get to settle what they have used.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(2);
 
 pub struct Shutdown {
     drain: Drain,
@@ -34,7 +38,11 @@ impl Shutdown {
             .push((stop, tokio::spawn(listener.serve(handler, self.drain.clone(), stopped))));
     }
 
-    pub async fn wait(mut self) -> anyhow::Result<()> {
+    /// When no request is left, `last_step` runs. It is told when the drain's time ends.
+    pub async fn wait<F: Future<Output = ()>>(
+        mut self,
+        last_step: impl FnOnce(Instant) -> F,
+    ) -> anyhow::Result<()> {
         // The delay is for a load balancer to notice. SIGINT comes from a terminal, which has none.
         let delay = tokio::select! {
             _ = self.terminate.recv() => self.delay,
@@ -54,11 +62,20 @@ impl Shutdown {
             }
             self.drain.released().await;
         };
+        let deadline = Instant::now() + delay + self.timeout;
+        let finish = async {
+            if timeout_at(deadline, drain).await.is_err() {
+                tracing::warn!(
+                    "cutting off the connections that are still open after {:?}",
+                    self.timeout
+                );
+                self.drain.cut();
+                let _ = timeout(TIME_TO_SETTLE, self.drain.released()).await;
+            }
+            last_step(deadline).await;
+        };
         tokio::select! {
-            drained = tokio::time::timeout(delay + self.timeout, drain) => match drained {
-                Ok(()) => tracing::info!("drained"),
-                Err(_) => tracing::warn!("cutting off the connections that are still open after {:?}", self.timeout),
-            },
+            () = finish => tracing::info!("drained"),
             _ = self.terminate.recv() => bail!("stopped before draining"),
             _ = self.interrupt.recv() => bail!("stopped before draining"),
         }

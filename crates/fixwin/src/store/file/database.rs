@@ -10,6 +10,7 @@ use super::folder::{Folder, size_of};
 use super::{Fault, format, journal};
 use crate::Timestamp;
 use crate::rule::RuleId;
+use crate::store::change::Digest;
 use crate::store::memory::Secret;
 use crate::store::memory::record::{CountRecord, Owner, Record, RuleRecord};
 use crate::window::Period;
@@ -150,11 +151,12 @@ fn write_count(connection: &Connection, period: i64, count: &CountRecord) -> Res
         Owner::Key(fingerprint) => (false, fingerprint.get()),
         Owner::Overflow(number) => (true, number.into()),
     };
-    connection.prepare_cached("REPLACE INTO counts VALUES (?, ?, ?, ?)")?.execute(params![
+    connection.prepare_cached("REPLACE INTO counts VALUES (?, ?, ?, ?, ?)")?.execute(params![
         period,
         is_overflow,
         signed(owner),
-        signed(count.units)
+        signed(count.units),
+        count.key.map(|key| key.0)
     ])?;
     Ok(())
 }
@@ -175,7 +177,7 @@ fn read_tables(connection: &Connection) -> Result<Vec<Record>, Fault> {
     }
 
     let mut counts =
-        connection.prepare("SELECT is_overflow, owner, units FROM counts WHERE period = ?")?;
+        connection.prepare("SELECT is_overflow, owner, units, key FROM counts WHERE period = ?")?;
     let mut periods = connection.prepare("SELECT id, rule, starts, ends, expires FROM periods")?;
     let mut periods = periods.query([])?;
     while let Some(row) = periods.next()? {
@@ -183,16 +185,19 @@ fn read_tables(connection: &Connection) -> Result<Vec<Record>, Fault> {
         let period =
             Period { start: Timestamp(unsigned(row, 2)?), end: Timestamp(unsigned(row, 3)?) };
         let expires = Timestamp(unsigned(row, 4)?);
-        let read = |row: &Row<'_>| Ok((row.get(0)?, unsigned(row, 1)?, unsigned(row, 2)?));
+        let read = |row: &Row<'_>| {
+            Ok((row.get(0)?, unsigned(row, 1)?, unsigned(row, 2)?, row.get::<_, Option<_>>(3)?))
+        };
         let counts = counts.query_map([row.get::<_, i64>(0)?], read)?;
         let mut counts = counts.collect::<Result<Vec<_>, _>>()?;
         // Memory places a key by the high bits of its fingerprint. In the order of the table, all
         // the keys so far would crowd into one corner, and each search would pass them all.
-        counts.sort_unstable_by_key(|(_, owner, _)| owner.reverse_bits());
-        for (is_overflow, owner, units) in counts {
+        counts.sort_unstable_by_key(|(_, owner, ..)| owner.reverse_bits());
+        for (is_overflow, owner, units, key) in counts {
             let owner = journal::owner(is_overflow, owner)
                 .ok_or_else(|| Fault::Damaged("a count has no owner".to_owned()))?;
-            records.push(Record::Count(CountRecord { rule, period, expires, owner, units }));
+            let key = key.map(Digest);
+            records.push(Record::Count(CountRecord { rule, period, expires, owner, key, units }));
         }
     }
     Ok(records)

@@ -9,7 +9,10 @@ use super::Fault;
 /// "fxwn", which tells our databases from those of other programs.
 const APPLICATION_ID: i32 = 0x6678_776e;
 
-/// Each takes a database to the next version. Never edit one that was released: add another.
+/// The first format that was released.
+const FIRST_VERSION: usize = 3;
+
+/// The first makes that format, and each other one the next. Never edit one that was released.
 const MIGRATIONS: &[&str] = &[
     "
     CREATE TABLE secret (bytes BLOB NOT NULL);
@@ -37,12 +40,8 @@ const MIGRATIONS: &[&str] = &[
         units INTEGER NOT NULL,
         PRIMARY KEY (period, is_overflow, owner)
     ) WITHOUT ROWID;
-",
-    "
     CREATE TABLE adjustments (id TEXT PRIMARY KEY, expires INTEGER, json TEXT NOT NULL);
     CREATE INDEX adjustments_by_expiry ON adjustments (expires);
-",
-    "
     CREATE TABLE kept_windows (
         id INTEGER PRIMARY KEY,
         rule INTEGER NOT NULL,
@@ -57,9 +56,14 @@ const MIGRATIONS: &[&str] = &[
         PRIMARY KEY (kept_window, digest)
     ) WITHOUT ROWID;
 ",
+    "
+    ALTER TABLE counts ADD COLUMN key BLOB;
+    CREATE TABLE cells (id TEXT PRIMARY KEY, expires INTEGER, json TEXT NOT NULL);
+    CREATE INDEX cells_by_expiry ON cells (expires);
+",
 ];
 
-pub(super) const VERSION: usize = MIGRATIONS.len();
+pub(super) const VERSION: usize = FIRST_VERSION + MIGRATIONS.len() - 1;
 
 pub(super) fn create(path: &Path) -> Result<(), Fault> {
     let mut connection = Connection::open(path)?;
@@ -78,6 +82,9 @@ pub(super) fn verify(connection: &Connection) -> Result<(), Fault> {
     if version > VERSION as i64 {
         return Err(Fault::LaterFormat(version));
     }
+    if version < FIRST_VERSION as i64 {
+        return Err(Fault::Damaged(format!("no release wrote format {version}")));
+    }
     match pragma::<String>(connection, "quick_check(1)")?.as_str() {
         "ok" => Ok(()),
         finding => Err(Fault::Damaged(finding.lines().last().unwrap_or_default().to_owned())),
@@ -89,7 +96,7 @@ pub(super) fn migrate(connection: &mut Connection) -> Result<(), Fault> {
     let version = pragma::<u32>(connection, "user_version")? as usize;
     if version < VERSION {
         let transaction = connection.transaction()?;
-        for migration in &MIGRATIONS[version..] {
+        for migration in &MIGRATIONS[(version + 1).saturating_sub(FIRST_VERSION)..] {
             transaction.execute_batch(migration)?;
         }
         transaction.pragma_update(None, "user_version", VERSION as i64)?;

@@ -1,28 +1,27 @@
 //! The store on disk.
 //!
 //! A [`MemoryStore`](crate::MemoryStore) decides. What a check changed is copied out of it as
-//! records, which wait in the `ledger` for the next commit. The `writer` thread appends each commit
+//! records, which wait for the next `commit`. The `writer` thread appends each commit
 //! to the journal in the `database` as one row, and between commits it folds the journal into the
 //! tables of counts (`tidying`). The `syncer` thread has the system write all that to the disk itself.
 //!
 //! To store something new: add a kind of `Record`, its tag in `journal`, and its table in a migration
-//! in `format`. The compiler then names the other places. Records that enter the ledger under one
+//! in `format`. The compiler then names the other places. Records that become pending under one
 //! lock are committed together.
 
-#[cfg(feature = "policy")]
-mod adjustments;
+mod commit;
 mod database;
 mod folder;
 mod format;
 mod journal;
-#[cfg(feature = "policy")]
-mod kept;
-mod ledger;
+mod rows;
+mod state;
 mod store;
 mod syncer;
 mod tidying;
 mod writer;
 
+pub use state::StateFolder;
 pub use store::FileStore;
 
 /// Why the files cannot be read or written.

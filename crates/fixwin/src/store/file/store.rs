@@ -5,20 +5,26 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
+use futures_util::future::{FutureExt, try_join_all};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Fault;
+use super::commit::{Commit, Pending, Records, Shared};
 use super::database::Database;
 use super::folder::Folder;
-use super::ledger::{Commit, Ledger, Records, Shared};
 use super::syncer::Syncer;
 use super::tidying::Tidying;
 use super::writer::Writer;
-use crate::charge::RefundTarget;
+
 use crate::store::Mode;
+use crate::store::change::{Batch, Count, Op};
+use crate::store::feed::Feed;
+use crate::store::interface::{Reply, Store};
+use crate::store::last_seen::LastSeen;
 use crate::store::memory::record::Counted;
-use crate::store::outage::FallibleStore;
-use crate::{Charge, Decision, MemoryStore, Refund, StoreError, Timestamp};
+use crate::store::rows::{Cursor, PAGE_ROWS, Page, Table};
+use crate::store::shelf::Shelf;
+use crate::{Backend, Charge, Decision, MemoryStore, Refund, Rule, StoreError, Timestamp};
 
 /// The counts of any number of rules, for one process, kept in a folder so that they outlast it.
 /// Clones share their counts. It needs a Tokio runtime, with timers.
@@ -45,20 +51,17 @@ use crate::{Charge, Decision, MemoryStore, Refund, StoreError, Timestamp};
 /// # Errors
 ///
 /// Methods fail with [`StoreError::Unavailable`] while the disk is full or failing, and the store
-/// recovers by itself; wrap it in a [`Backend`](crate::Backend) to get decisions then too. A check that
-/// fails is refunded. A refund or a reset that fails is made in memory even so, and written when
-/// the disk is back.
+/// recovers by itself; wrap it in a [`Backend`](crate::Backend) to get decisions then too. A method that
+/// fails has changed nothing.
 #[derive(Clone)]
-pub struct FileStore(pub(super) Arc<Open>);
+pub struct FileStore(Arc<Open>);
 
-pub(super) struct Open {
-    #[cfg(feature = "policy")]
-    pub database: Arc<Mutex<Database>>,
+struct Open {
+    database: Arc<Mutex<Database>>,
     memory: MemoryStore,
-    pub shared: Arc<Shared>,
+    shared: Arc<Shared>,
     syncer: Arc<Syncer>,
-    #[cfg(feature = "policy")]
-    adjustments: Arc<super::adjustments::FileAdjustments>,
+    feed: Arc<Feed>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -94,7 +97,8 @@ impl FileStore {
     /// The decision that a check would get, with the counts as they stand. Spends nothing.
     pub async fn peek(&self, charges: &[Charge<'_>]) -> Result<Decision, StoreError> {
         self.0.shared.require_up()?;
-        Ok(self.decide_locally(charges, Mode::Peek))
+        drop(self.pending_for(charges.iter()));
+        Ok(self.0.memory.peek(charges))
     }
 
     /// [`peek`](Self::peek) at a time of your choosing.
@@ -104,24 +108,22 @@ impl FileStore {
         now: Timestamp,
     ) -> Result<Decision, StoreError> {
         self.0.shared.require_up()?;
-        drop(self.ledger_for(charges.iter()));
+        drop(self.pending_for(charges.iter()));
         Ok(self.0.memory.peek_at(charges, now))
     }
 
     /// Gives units back. A repeat refunds again.
     pub async fn refund(&self, refunds: &[Refund<'_>]) -> Result<(), StoreError> {
-        if refunds.is_empty() {
-            return Ok(());
-        }
-        let commit = self.refund_in_memory(refunds);
-        self.0.shared.require_up()?;
-        self.0.shared.complete(&commit).await
+        let ops = refunds.iter().map(|it| Op::refund(it, |rule, now| self.steady_time(rule, now)));
+        try_join_all(Batch::own(ops).iter().map(|batch| self.commit(batch))).await.map(drop)
     }
 
     /// Empties the counter that `counter` would be charged to.
     pub async fn reset(&self, counter: &Charge<'_>) -> Result<(), StoreError> {
-        // The earliest instant stands for the latest that the rule has seen, on either kind of time.
-        self.refund(&[Refund::everything(counter, Timestamp::default())]).await
+        // The rule's clock is at the latest time that it has seen, on either kind of time.
+        let latest = self.steady_time(counter.rule, Timestamp::default());
+        let batches = Batch::own(Op::reset(counter, latest));
+        try_join_all(batches.iter().map(|batch| self.commit(batch))).await.map(drop)
     }
 
     /// Why the disk cannot be written, or `None` while it can.
@@ -129,54 +131,26 @@ impl FileStore {
         self.0.shared.require_up().err()
     }
 
-    pub(crate) fn memory(&self) -> &MemoryStore {
-        &self.0.memory
-    }
-
-    #[cfg(feature = "policy")]
-    pub(crate) fn adjustments(&self) -> &Arc<super::adjustments::FileAdjustments> {
-        &self.0.adjustments
-    }
-
-    /// Waits until every change so far would outlive a power cut.
-    pub(crate) async fn flush(&self) -> Result<(), StoreError> {
-        let shared = &self.0.shared;
-        let commit = shared.ledger.lock().commit.clone();
-        shared.complete(&commit).await?;
-        #[cfg(feature = "policy")]
-        self.0.adjustments.save_bans().await?;
-        let syncer = self.0.syncer.clone();
-        let synced = tokio::task::spawn_blocking(move || syncer.sync()).await;
-        synced.unwrap_or_else(|error| Err(error.into())).map_err(|error| shared.fail(error))
-    }
-
-    /// The receipt's marker and the corrections reach the disk in one commit.
-    #[cfg(feature = "policy")]
-    pub(crate) async fn settle(
-        &self,
-        settlement: &crate::store::settlement::Settlement<'_>,
-    ) -> Result<(), StoreError> {
-        let counters = settlement.corrections.iter().map(|correction| correction.counter);
-        let counters: Vec<_> = counters.chain(settlement.marker()).collect();
+    /// Once memory has a batch, the writer tries until the disk has it too. So only a batch that has
+    /// changed nothing fails.
+    async fn commit(&self, batch: &Batch) -> Result<(), StoreError> {
+        self.0.shared.require_up()?;
         let commit = {
-            let mut ledger = self.ledger_for(counters.iter());
-            self.0.memory.settle(settlement, None)?;
-            for correction in &settlement.corrections {
-                self.copy_out(
-                    &correction.counter,
-                    Counted::Since(correction.at),
-                    &mut ledger.changes,
-                );
-            }
-            if let Some(marker) = settlement.marker() {
-                self.copy_out(&marker, Counted::Since(Timestamp::default()), &mut ledger.changes);
-            }
-            ledger.commit.clone()
+            let mut pending = self.0.shared.pending.lock();
+            batch
+                .ops
+                .iter()
+                .flat_map(Op::counts)
+                .for_each(|count| self.claim_for(&mut pending, count));
+            batch.marker().inspect(|marker| self.claim(&mut pending, marker.rule));
+            self.0.memory.apply_counts(batch, None, |counter, start| {
+                let began = crate::schedule::Schedule::of(counter).real_time(start);
+                self.copy_out(counter, Counted::At(began), &mut pending.changes);
+            })?;
+            pending.rows.extend(batch.rows().cloned());
+            pending.commit.clone()
         };
-        // In an outage memory has it, and the disk gets it when that is back.
-        if !self.0.shared.is_down() {
-            let _ = self.0.shared.complete(&commit).await;
-        }
+        let _ = self.0.shared.complete(&commit).await;
         Ok(())
     }
 
@@ -190,7 +164,7 @@ impl FileStore {
         if let Some(commit) = commit
             && let Err(error) = self.0.shared.complete(&commit).await
         {
-            self.refund_in_memory(&decision.refunds(charges));
+            self.take_back(&decision.refunds(charges));
             return Err(error);
         }
         Ok(decision)
@@ -202,7 +176,7 @@ impl FileStore {
         charges: &[Charge<'_>],
         time: Option<Timestamp>,
     ) -> (Decision, Option<Arc<Commit>>) {
-        let mut ledger = self.ledger_for(charges.iter());
+        let mut pending = self.pending_for(charges.iter());
         let decision = match time {
             Some(now) => self.0.memory.check_at(charges, now),
             None => {
@@ -213,76 +187,127 @@ impl FileStore {
         for (charge, usage) in charges.iter().zip(decision.usages()) {
             let counted =
                 if usage.spent() > 0 { Counted::At(usage.counted_at()) } else { Counted::Never };
-            self.copy_out(charge, counted, &mut ledger.changes);
+            self.copy_out(charge, counted, &mut pending.changes);
         }
         let has_spent = decision.usages().iter().any(|usage| usage.spent() > 0);
-        (decision, has_spent.then(|| ledger.commit.clone()))
+        (decision, has_spent.then(|| pending.commit.clone()))
     }
 
-    /// Returns the commit that will write the refunds.
-    fn refund_in_memory(&self, refunds: &[Refund<'_>]) -> Arc<Commit> {
-        let mut ledger = self.ledger_for(refunds.iter().map(|refund| &refund.charge));
+    fn take_back(&self, refunds: &[Refund<'_>]) {
+        let mut pending = self.0.shared.pending.lock();
         self.0.memory.refund(refunds);
-        for refund in refunds {
-            let (RefundTarget::PeriodAt(at) | RefundTarget::CountingAt(at)) = refund.target;
-            self.copy_out(&refund.charge, Counted::Since(at), &mut ledger.changes);
+        for Refund { charge, .. } in refunds {
+            self.copy_out(charge, Counted::Since(Timestamp::default()), &mut pending.changes);
         }
-        ledger.commit.clone()
     }
 
-    pub(super) fn copy_out(&self, charge: &Charge<'_>, counted: Counted, changes: &mut Records) {
+    fn copy_out(&self, charge: &Charge<'_>, counted: Counted, changes: &mut Records) {
         self.0.memory.export(charge, counted, |record| {
             changes.insert(record.id(), record);
         });
     }
 
-    /// Locks the ledger, once memory has what the disk held for the rules of `charges`.
-    pub(super) fn ledger_for<'a, 'c: 'a>(
+    /// Locks what is pending, once memory has what the disk held for the rules of `charges`.
+    fn pending_for<'a, 'c: 'a>(
         &self,
         charges: impl Iterator<Item = &'a Charge<'c>>,
-    ) -> MutexGuard<'_, Ledger> {
-        let mut ledger = self.0.shared.ledger.lock();
-        for charge in charges {
-            if let Some(records) = ledger.unclaimed.remove(&charge.rule.id) {
-                self.0.memory.restore(charge.rule, &records);
+    ) -> MutexGuard<'_, Pending> {
+        let mut pending = self.0.shared.pending.lock();
+        charges.for_each(|charge| self.claim(&mut pending, charge.rule));
+        pending
+    }
+
+    /// Gives memory what the disk held for `rule`, unless it has that already.
+    fn claim(&self, pending: &mut Pending, rule: &Rule) {
+        if let Some(records) = pending.unclaimed.remove(&rule.id) {
+            self.0.memory.restore(rule, &records);
+        }
+    }
+
+    fn claim_for(&self, pending: &mut Pending, count: &Count) {
+        if let Some(counter) = &count.counter {
+            self.claim(pending, counter.charge().rule);
+            if pending.unclaimed.contains_key(&count.id.aside().rule) {
+                self.claim(pending, &counter.charge().rule.aside());
             }
         }
-        ledger
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Database) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let database = self.0.database.clone();
+        let outcome = tokio::task::spawn_blocking(move || read(&database.lock())).await;
+        let outcome = outcome.unwrap_or_else(|error| Err(Fault::Io(error.into())));
+        outcome.map_err(|fault| StoreError::Unavailable(format!("cannot read the disk: {fault}")))
     }
 }
 
-impl FallibleStore for FileStore {
+impl From<FileStore> for Backend {
+    fn from(file: FileStore) -> Self {
+        let feed = file.0.feed.clone();
+        Self::fallible(file, feed, Shelf::default(), None)
+    }
+}
+
+impl Store for FileStore {
+    fn check<'a>(&'a self, all: &'a [Charge<'a>], mode: Mode, _: &LastSeen) -> Reply<'a, Decision> {
+        match mode {
+            Mode::Spend => self.spend(all, None).boxed(),
+            Mode::Peek => self.peek(all).boxed(),
+        }
+    }
+
+    fn apply<'a>(&'a self, batch: &'a Batch, _: &LastSeen) -> Reply<'a, ()> {
+        self.commit(batch).boxed()
+    }
+
+    fn totals<'a>(&'a self, counts: &'a [Count]) -> Reply<'a, Vec<u64>> {
+        let total = |count| {
+            self.claim_for(&mut self.0.shared.pending.lock(), count);
+            self.0.memory.total(count)
+        };
+        std::future::ready(Ok(counts.iter().map(total).collect())).boxed()
+    }
+
+    fn get<'a>(&'a self, table: Table, key: &'a [u8]) -> Reply<'a, Option<String>> {
+        let key = key.to_owned();
+        self.read(move |database| database.value(table, &key, Timestamp::now())).boxed()
+    }
+
+    fn scan(&self, table: Table, from: Cursor) -> Reply<'_, Page> {
+        let read = move |it: &Database| it.rows(table, &from.to_be_bytes(), PAGE_ROWS + 1);
+        self.read(move |database| read(database).map(Page::of_sorted)).boxed()
+    }
+
+    fn sync(&self) -> Reply<'_, ()> {
+        Box::pin(async {
+            let shared = &self.0.shared;
+            let commit = shared.pending.lock().commit.clone();
+            shared.complete(&commit).await?;
+            let syncer = self.0.syncer.clone();
+            let synced = tokio::task::spawn_blocking(move || syncer.sync()).await;
+            synced.unwrap_or_else(|error| Err(error.into())).map_err(|error| shared.fail(error))
+        })
+    }
+
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }
 
-    fn is_down_for(&self, _: &Charge<'_>) -> bool {
-        self.0.shared.is_down()
+    fn steady_time(&self, rule: &Rule, now: Timestamp) -> Timestamp {
+        self.claim(&mut self.0.shared.pending.lock(), rule);
+        self.0.memory.steady_time(rule, now)
     }
 
-    async fn decide(&self, charges: &[Charge<'_>], mode: Mode) -> Result<Decision, StoreError> {
-        match mode {
-            Mode::Spend => self.check(charges).await,
-            Mode::Peek => self.peek(charges).await,
-        }
+    fn outage(&self) -> Option<StoreError> {
+        Self::outage(self)
     }
 
-    async fn refund(&self, refunds: &[Refund<'_>]) -> Result<(), StoreError> {
-        Self::refund(self, refunds).await
-    }
-
-    fn decide_locally(&self, charges: &[Charge<'_>], mode: Mode) -> Decision {
-        match mode {
-            Mode::Spend => self.spend_in_memory(charges, None).0,
-            Mode::Peek => {
-                drop(self.ledger_for(charges.iter()));
-                self.0.memory.peek(charges)
-            }
-        }
-    }
-
-    fn refund_locally(&self, refunds: &[Refund<'_>]) {
-        self.refund_in_memory(refunds);
+    fn memory(&self, rule: &Rule) -> Option<&MemoryStore> {
+        self.claim(&mut self.0.shared.pending.lock(), rule);
+        Some(&self.0.memory)
     }
 }
 
@@ -290,19 +315,18 @@ impl Open {
     fn start(folder: &Path) -> Result<Self, Fault> {
         let folder = Folder::hold(folder)?;
         let (database, contents) = Database::open(&folder)?;
+        let feed = Feed::complete(&database.feed()?, Timestamp::now());
         let database = Arc::new(Mutex::new(database));
         let (syncer, connection) = Syncer::open(&folder)?;
         let mut tidying = Tidying::default();
         tidying.add(contents.journal.iter().copied());
         let records = contents.tables.into_iter().chain(contents.journal);
         let mut open = Self {
-            #[cfg(feature = "policy")]
             database: database.clone(),
             memory: MemoryStore::with_secret(contents.secret),
             shared: Arc::new(Shared::new(folder, records)),
             syncer: Arc::new(syncer),
-            #[cfg(feature = "policy")]
-            adjustments: super::adjustments::FileAdjustments::read(database.clone())?,
+            feed,
             threads: Vec::new(),
         };
 
@@ -312,6 +336,7 @@ impl Open {
             syncer: open.syncer.clone(),
             tidying,
             unwritten: Records::default(),
+            unwritten_rows: Vec::new(),
             last_pruned: Instant::now(),
         };
         let (stop_syncer, stop) = mpsc::channel();
@@ -332,7 +357,7 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        self.shared.ledger.lock().is_closing = true;
+        self.shared.pending.lock().is_closing = true;
         self.shared.wake_writer.notify_one();
         for thread in self.threads.drain(..) {
             let _ = thread.join();

@@ -85,8 +85,7 @@ impl Tidying {
                 }
             }
             Stage::Expiring => {
-                #[cfg(feature = "policy")]
-                if database.drop_expired_keys(now, rows)? {
+                if database.drop_expired_rows(now, rows)? {
                     return Ok(());
                 }
                 if !database.drop_expired(now, rows)? {

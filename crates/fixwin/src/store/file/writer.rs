@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Fault;
+use super::commit::{Commit, Records, Shared};
 use super::database::Database;
-use super::ledger::{Commit, Records, Shared};
 use super::syncer::Syncer;
 use super::tidying::Tidying;
+use crate::Timestamp;
+use crate::store::rows::Row;
 
 /// How often changes that no request waits for are committed, and a failing disk is tried again.
 const TICK: Duration = Duration::from_millis(250);
@@ -20,8 +22,9 @@ pub(super) struct Writer {
     pub database: Arc<Mutex<Database>>,
     pub syncer: Arc<Syncer>,
     pub tidying: Tidying,
-    /// Taken from the ledger, and not yet in the journal. Only a failure leaves any here.
+    /// Taken from what is pending, and not yet in the journal. Only a failure leaves any here.
     pub unwritten: Records,
+    pub unwritten_rows: Vec<Row>,
     pub last_pruned: Instant,
 }
 
@@ -44,15 +47,16 @@ impl Writer {
 
     /// Waits until there is work. Returns the commit to make, and whether it is the last.
     fn take_changes(&mut self) -> (Arc<Commit>, bool) {
-        let mut ledger = self.shared.ledger.lock();
+        let mut pending = self.shared.pending.lock();
         let can_tidy = !self.tidying.is_resting() && !self.shared.is_down();
-        if !(ledger.is_wanted || ledger.is_closing || can_tidy) {
-            self.shared.wake_writer.wait_for(&mut ledger, TICK);
+        if !(pending.is_wanted || pending.is_closing || can_tidy) {
+            self.shared.wake_writer.wait_for(&mut pending, TICK);
         }
-        ledger.is_wanted = false;
-        let changes = std::mem::take(&mut ledger.changes);
-        let taken = (std::mem::take(&mut ledger.commit), ledger.is_closing);
-        drop(ledger);
+        pending.is_wanted = false;
+        let changes = std::mem::take(&mut pending.changes);
+        self.unwritten_rows.append(&mut pending.rows);
+        let taken = (std::mem::take(&mut pending.commit), pending.is_closing);
+        drop(pending);
 
         if self.unwritten.is_empty() {
             self.unwritten = changes;
@@ -65,8 +69,10 @@ impl Writer {
     }
 
     fn append(&mut self) -> Result<(), Fault> {
-        #[cfg(feature = "policy")]
-        self.write_listings()?;
+        if !self.unwritten_rows.is_empty() {
+            self.database.lock().write_rows(&mut self.unwritten_rows, Timestamp::now())?;
+            self.unwritten_rows = Vec::new();
+        }
         if !self.unwritten.is_empty() {
             self.database.lock().append(self.unwritten.values())?;
             self.tidying.add(std::mem::take(&mut self.unwritten).into_values());
@@ -88,7 +94,7 @@ impl Writer {
         if self.last_pruned.elapsed() >= PRUNE_INTERVAL {
             self.last_pruned = Instant::now();
             let now = self.shared.expiry_time();
-            for records in self.shared.ledger.lock().unclaimed.values_mut() {
+            for records in self.shared.pending.lock().unclaimed.values_mut() {
                 records.retain(|record| !record.has_expired(now));
                 records.shrink_to_fit();
             }

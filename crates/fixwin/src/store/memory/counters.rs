@@ -23,16 +23,16 @@ pub(super) struct RuleState {
     /// Use only its window and its shape. A later charge may bring other options under the same id.
     pub rule: Rule,
     pub clock: SteadyClock,
-    pub ignores_keep: bool,
+
     /// The number of keys in each live period, by its start. The tables own these numbers.
     key_counts: Mutex<Vec<(Timestamp, Weak<AtomicUsize>)>>,
 }
 
 impl RuleState {
     /// No check will count at a time before `not_before`.
-    pub fn new(rule: &Rule, not_before: Timestamp, ignores_keep: bool) -> Self {
+    pub fn new(rule: &Rule, not_before: Timestamp) -> Self {
         let clock = SteadyClock::starting_at(not_before);
-        Self { rule: rule.clone(), clock, ignores_keep, key_counts: Mutex::default() }
+        Self { rule: rule.clone(), clock, key_counts: Mutex::default() }
     }
 
     #[inline(always)]

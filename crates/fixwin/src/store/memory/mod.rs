@@ -4,17 +4,17 @@
 //! for each rule: a `table` for each of its `windows`, or for a sliding rule, rows of `slices`. Every
 //! check is one `transaction`.
 
+#[cfg(feature = "ledger")]
+mod apply;
 mod counters;
 mod counts;
-#[cfg(feature = "policy")]
-mod kept;
+
 mod newcomers;
 #[cfg(feature = "file")]
 pub(crate) mod record;
 #[cfg(feature = "file")]
 mod restore;
-#[cfg(feature = "policy")]
-mod settle;
+
 mod shards;
 mod slices;
 mod store;
@@ -25,5 +25,6 @@ mod windows;
 
 #[cfg(feature = "file")]
 pub(crate) use shards::Secret;
+pub(crate) use store::InMemory;
 pub use store::MemoryStore;
 use sweeper::Sweeper;

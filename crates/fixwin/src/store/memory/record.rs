@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 
 use crate::Timestamp;
 use crate::rule::RuleId;
+use crate::store::change::Digest;
 use crate::window::Period;
 
 /// The whole of one thing's state, never a difference. So a record replaces any earlier one with the
@@ -35,6 +36,8 @@ pub(crate) struct CountRecord {
     /// When no key needs this period any more.
     pub expires: Timestamp,
     pub owner: Owner,
+    /// What Redis would know the key by. Format 3 did not have it.
+    pub key: Option<Digest>,
     pub units: u64,
 }
 

@@ -6,6 +6,7 @@ use super::newcomers::NewcomerCount;
 use super::record::{CountRecord, Counted, Owner, Record, RuleRecord};
 use super::shards::{Secret, Shards};
 use super::table::Count;
+use crate::store::change::Digest;
 use crate::{Charge, Rule, Timestamp};
 
 impl MemoryStore {
@@ -51,7 +52,8 @@ impl MemoryStore {
                     }
                     Count::Absent => continue,
                 };
-                take(Record::Count(CountRecord { rule, period, expires, owner, units }));
+                let key = matches!(owner, Owner::Key(_)).then(|| Digest::of(charge));
+                take(Record::Count(CountRecord { rule, period, expires, owner, key, units }));
             }
         });
     }

@@ -31,7 +31,7 @@ pub(super) struct Shards {
     shared_seed: SharedSeed,
     /// If there is one, it makes the fingerprints, and the seeds are not used.
     pub secret: Option<Secret>,
-    pub ignores_keep: bool,
+
     registry: CachePadded<Mutex<Registry>>,
     pub newcomers: CachePadded<Mutex<Newcomers>>,
     pub all: [CachePadded<Mutex<Shard>>; SHARDS],
@@ -89,7 +89,7 @@ impl Shards {
             seed: random.hash_one(0),
             shared_seed: SharedSeed::from_u64(random.hash_one(1)),
             secret: None,
-            ignores_keep: false,
+
             registry: CachePadded::default(),
             newcomers: CachePadded::default(),
             all: std::array::from_fn(|_| CachePadded::default()),
@@ -132,7 +132,7 @@ impl Shards {
     /// The rule stays registered for as long as the result is held.
     pub fn register(&self, rule: &Rule) -> Arc<RuleState> {
         let registry = &mut *self.registry.lock();
-        let create = || Arc::new(RuleState::new(rule, registry.pruned_at, self.ignores_keep));
+        let create = || Arc::new(RuleState::new(rule, registry.pruned_at));
         registry.rules.entry(rule.id).or_insert_with(create).clone()
     }
 }

@@ -6,7 +6,7 @@ use super::shards::Shards;
 use crate::judge::{Charges, Few, each};
 use crate::steady_clock::RawTime;
 use crate::store::Mode;
-use crate::{Charge, Decision, Key, Refund, Rule, Timestamp, Usage};
+use crate::{Charge, Decision, Key, Refund, Rule, Timestamp, Usage, VirtualClock};
 
 /// The coarse clock is a few milliseconds behind the precise one. This is a safe upper bound.
 const COARSE_LAG_MILLIS: u64 = 50;
@@ -53,8 +53,8 @@ const COARSE_LAG_MILLIS: u64 = 50;
 pub struct MemoryStore {
     pub(super) shards: Arc<Shards>,
     sweeper: Sweeper,
-    #[cfg(feature = "policy")]
-    pub(crate) lists: super::kept::Lists,
+    #[cfg(feature = "ledger")]
+    pub(super) rows: Arc<parking_lot::Mutex<crate::store::rows::Rows>>,
 }
 
 impl MemoryStore {
@@ -68,8 +68,8 @@ impl MemoryStore {
         Self {
             sweeper: Sweeper::new(&shards),
             shards,
-            #[cfg(feature = "policy")]
-            lists: Default::default(),
+            #[cfg(feature = "ledger")]
+            rows: Default::default(),
         }
     }
 
@@ -173,39 +173,27 @@ fn is_near_reset(usages: &[Usage], now: RawTime) -> bool {
     usages.iter().any(Usage::refuses) && usages.iter().any(resets_soon)
 }
 
-/// For a store that follows another store's counts and clock.
-#[cfg(feature = "redis")]
-impl MemoryStore {
-    /// An empty store that keeps no finished window, because the other store does.
-    pub(crate) fn ignoring_keep() -> Self {
-        let mut shards = Shards::new();
-        shards.ignores_keep = true;
-        Self::of(shards)
+/// A store in memory, with the clock that it goes by.
+#[derive(Debug, Clone)]
+pub(crate) struct InMemory {
+    pub memory: MemoryStore,
+    /// Without one, the system's.
+    pub clock: Option<VirtualClock>,
+}
+
+impl InMemory {
+    #[inline(always)]
+    pub fn decide(&self, charges: &[Charge<'_>], mode: Mode) -> Decision {
+        match (&self.clock, mode) {
+            (Some(clock), _) => self.memory.decide(charges, RawTime::given(clock.now()), mode),
+            (None, Mode::Spend) => self.memory.check(charges),
+            (None, Mode::Peek) => self.memory.peek(charges),
+        }
     }
 
-    /// Overwrites what the key of `charge` has spent in each of these periods. A new key is left out
-    /// if the rule is at `max_keys`.
-    pub(crate) fn set_counts(
-        &self,
-        charge: &Charge<'_>,
-        counts: impl Iterator<Item = (crate::window::Period, u64)>,
-    ) {
-        self.with_counters(charge, |counters, place| {
-            for (period, units) in counts {
-                let count = match units {
-                    0 => counters.count(place, period.start),
-                    _ => counters.open(place, period.start),
-                };
-                if let super::table::Count::Own(count) = count {
-                    count.set(units);
-                }
-            }
-        });
-    }
-
-    /// Frees the windows that have ended by `now`.
-    pub(crate) fn sweep_at(&self, now: Timestamp) {
-        super::sweeper::Sweep::sweep(&*self.shards, RawTime::given(now));
+    #[inline]
+    pub fn time(&self) -> Timestamp {
+        self.clock.as_ref().map_or_else(Timestamp::now, VirtualClock::now)
     }
 }
 

@@ -100,7 +100,6 @@ impl Table {
         }
     }
 
-    #[cfg(feature = "policy")]
     pub fn overflow_sum(&self) -> u64 {
         self.overflow.iter().flat_map(|all| all.iter()).map(Cell::get).fold(0, u64::saturating_add)
     }

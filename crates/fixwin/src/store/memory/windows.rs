@@ -76,11 +76,7 @@ impl Windows {
     fn insert(&mut self, rule: &Rule, instant: Timestamp, state: &RuleState) -> usize {
         let schedule = Schedule::unstaggered(rule);
         let period = schedule.period_holding(instant);
-        let expires = if state.ignores_keep {
-            schedule.expires_at(period)
-        } else {
-            schedule.kept_until(period)
-        };
+        let expires = schedule.kept_until(period);
         let (Ok(index) | Err(index)) = self.search(instant);
         self.0.insert(index, Table::new(period, expires, state.key_count(period.start)));
         index

@@ -1,30 +1,20 @@
-//! The Redis store.
+//! The Redis store, in layers. Each uses only those after it.
 //!
-//! `check` makes a job, with one entry for each charge (`periods` names its keys). `link` finds the
-//! primary that holds those keys (`slot_map`), and queues the job there. The `primary` sends the
-//! jobs that are waiting as one `round`, which is usually one call of script.lua (`batch`).
-//! The script spends what fits and replies with the counts that it found, from which `check` makes
-//! the decision.
-//!
-//! `fallback` and `backlog` let a node go on while Redis is down. `lease` lets it decide without asking.
+//! 1. `store` is the store's interface.
+//! 2. `counts` makes a job of a check or a batch, and a decision of the reply. `rows` has the commands
+//!    for all else.
+//! 3. `link` queues a job for the primary that holds its keys. The jobs that wait at one moment go
+//!    together, usually as one call.
+//! 4. `script` names the keys and writes that call. script.lua spends what fits, and replies with the
+//!    counts that it found.
+//! 5. `net` reaches one server.
 
-#[cfg(feature = "policy")]
-mod adjustments;
-mod backlog;
 mod counts;
-mod fallback;
-#[cfg(feature = "policy")]
-mod kept;
-mod lease;
 mod link;
-#[cfg(feature = "policy")]
-mod lister;
 mod net;
+mod rows;
 mod script;
-#[cfg(feature = "policy")]
-mod settle;
 mod store;
 
-pub(crate) use fallback::RedisWithFallback;
 pub use net::options::RedisOptions;
 pub use store::RedisStore;

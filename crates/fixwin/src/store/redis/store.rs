@@ -1,20 +1,19 @@
-use std::sync::{Arc, Once};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use futures_util::FutureExt;
-use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use futures_util::future::{FutureExt, try_join_all};
 
-use super::RedisOptions;
-use super::backlog::Delivery;
-use super::counts::correction::take_back_late_spends;
-use super::counts::refusal_cache::RefusalCache;
+use super::counts::Counts;
 use super::link::Link;
-use super::link::context::Context;
-use super::script::periods::Periods;
-use crate::charge::RefundTarget;
-use crate::steady_clock::SteadyTime;
+use super::rows;
 use crate::store::Mode;
-use crate::{Charge, Decision, MemoryStore, Refund, StoreError, Timestamp};
+use crate::store::change::{Batch, BatchId, Count, Digest, Op};
+use crate::store::feed::Feed;
+use crate::store::interface::{Mark, Remote, Reply, Store};
+use crate::store::last_seen::LastSeen;
+use crate::store::rows::{Cursor, Page, Table};
+use crate::store::shelf::Shelf;
+use crate::{Backend, Charge, Decision, RedisOptions, Refund, Rule, StoreError, Timestamp};
 
 /// The counts of any number of rules, shared between nodes through Redis or Valkey. Clones share
 /// their connections. It needs a Tokio runtime.
@@ -39,14 +38,12 @@ use crate::{Charge, Decision, MemoryStore, Refund, StoreError, Timestamp};
 /// Methods fail with [`StoreError::Unavailable`] when Redis is down, slow or full. A check whose
 /// connection was lost may have been spent. One that only timed out is taken back if Redis runs it.
 #[derive(Debug, Clone)]
-pub struct RedisStore(Arc<Shared>);
-
-/// What the clones of a store have in common.
-#[derive(Debug)]
-pub(crate) struct Shared {
-    pub link: Link,
-    pub refusals: RefusalCache,
-    pub disagreement_logged: Once,
+pub struct RedisStore {
+    counts: Arc<Counts>,
+    /// Names the marks of one backend, which has a store of its own.
+    node: BatchId,
+    /// The number of failovers when that backend last made a mark.
+    marked_failovers: Arc<AtomicU64>,
 }
 
 impl RedisStore {
@@ -63,19 +60,13 @@ impl RedisStore {
                 "a brace in the prefix would put every key in one slot".to_owned(),
             ));
         }
-        let (late_sender, late_spends) = mpsc::channel(1);
-        let shared = Arc::new(Shared {
-            link: Link::open(Context::new(options, late_sender)?).boxed().await?,
-            refusals: RefusalCache::default(),
-            disagreement_logged: Once::new(),
-        });
-        tokio::spawn(take_back_late_spends(Arc::downgrade(&shared), late_spends));
-        Ok(Self(shared))
+        let counts = Counts::connect(options).await?;
+        Ok(Self { counts, node: BatchId::new(), marked_failovers: Arc::default() })
     }
 
     /// Spends every charge or none.
     pub async fn check(&self, charges: &[Charge<'_>]) -> Result<Decision, StoreError> {
-        self.decide(charges, None, Mode::Spend, None).await
+        self.counts.decide(charges, None, Mode::Spend, None).await
     }
 
     /// [`check`](Self::check) at a time of your choosing. Counters still expire by Redis's clock.
@@ -84,12 +75,12 @@ impl RedisStore {
         charges: &[Charge<'_>],
         now: Timestamp,
     ) -> Result<Decision, StoreError> {
-        self.decide(charges, Some(now), Mode::Spend, None).await
+        self.counts.decide(charges, Some(now), Mode::Spend, None).await
     }
 
     /// The decision that a check would get, with the counts as they stand. Spends nothing.
     pub async fn peek(&self, charges: &[Charge<'_>]) -> Result<Decision, StoreError> {
-        self.decide(charges, None, Mode::Peek, None).await
+        self.counts.decide(charges, None, Mode::Peek, None).await
     }
 
     /// [`peek`](Self::peek) at a time of your choosing.
@@ -98,21 +89,13 @@ impl RedisStore {
         charges: &[Charge<'_>],
         now: Timestamp,
     ) -> Result<Decision, StoreError> {
-        self.decide(charges, Some(now), Mode::Peek, None).await
+        self.counts.decide(charges, Some(now), Mode::Peek, None).await
     }
 
     /// Gives units back. A repeat refunds again.
     pub async fn refund(&self, refunds: &[Refund<'_>]) -> Result<(), StoreError> {
-        let entry = |Refund { charge, target }: &Refund<'_>| match *target {
-            RefundTarget::PeriodAt(at) => {
-                Periods::new(charge, SteadyTime::new(at)).refund_current(charge)
-            }
-            RefundTarget::CountingAt(now) => {
-                let at = self.0.link.context.clock.refund_time(charge.rule, now);
-                Periods::new(charge, SteadyTime::new(at)).refund_counting(charge)
-            }
-        };
-        self.0.correct(refunds.iter().map(entry).collect(), None).await
+        let steady = |rule: &Rule, now| self.steady_time(rule, now);
+        self.change(refunds.iter().map(|refund| Op::refund(refund, steady)).collect()).await
     }
 
     /// Empties the counter that `counter` would be charged to.
@@ -122,41 +105,135 @@ impl RedisStore {
 
     /// [`reset`](Self::reset) at a time of your choosing.
     pub async fn reset_at(&self, counter: &Charge<'_>, now: Timestamp) -> Result<(), StoreError> {
-        self.refund(&[Refund::everything(counter, now)]).await
+        self.change(Op::reset(counter, self.steady_time(counter.rule, now)).collect()).await
     }
 
     /// The time by Redis's clock.
     pub fn now(&self) -> Timestamp {
-        self.0.link.context.clock.now()
+        self.counts.link.context.clock.now()
     }
 
     /// Why Redis or a primary of its Cluster is down, or `None` while it is up.
     pub fn outage(&self) -> Option<StoreError> {
-        self.0.link.outage()
+        self.counts.link.outage()
     }
 
-    pub(super) fn link(&self) -> &Link {
-        &self.0.link
+    fn link(&self) -> &Link {
+        &self.counts.link
     }
 
-    /// The runtime that the store was connected on.
-    pub(crate) fn runtime(&self) -> &Handle {
-        &self.0.link.context.runtime
+    async fn change(&self, ops: Vec<Op>) -> Result<(), StoreError> {
+        try_join_all(Batch::own(ops).iter().map(|batch| self.counts.apply(batch, None)))
+            .await
+            .map(drop)
     }
 
-    /// Applies the changes of `delivery`, unless an earlier attempt did.
-    pub(super) async fn deliver(&self, delivery: &Delivery) -> Result<(), StoreError> {
-        self.0.deliver(delivery).await
+    fn into_backend(self, shelf: Shelf) -> Backend {
+        let context = &self.link().context;
+        let (feed, runtime) = (Feed::shelved(shelf.clone(), self.now()), context.runtime.clone());
+        let marked_failovers = Arc::new(context.failovers.load(Relaxed).into());
+        let store = Self { node: BatchId::new(), marked_failovers, ..self };
+        Backend::fallible(store, feed, shelf, Some(runtime))
     }
 
-    /// Decides at `time`, or else now. The counts that Redis reports are copied to `last_seen`.
-    pub(super) async fn decide(
-        &self,
-        charges: &[Charge<'_>],
-        time: Option<Timestamp>,
+    /// A [`Backend`] that keeps in `folder` what Redis has not got yet, and its copy of the
+    /// adjustments. So both outlive the process, and the next one on the same Redis goes on from them.
+    ///
+    /// # Errors
+    /// [`StoreError::Setup`] if the folder's file for this Redis cannot be opened.
+    #[cfg(feature = "file")]
+    pub fn with_state(self, folder: &crate::StateFolder) -> Result<Backend, StoreError> {
+        let shelf = folder.shelf_for(&self.link().context.options.identity_of_store())?;
+        Ok(self.into_backend(shelf))
+    }
+}
+
+impl From<RedisStore> for Backend {
+    fn from(redis: RedisStore) -> Self {
+        redis.into_backend(Shelf::default())
+    }
+}
+
+impl Store for RedisStore {
+    fn check<'a>(
+        &'a self,
+        charges: &'a [Charge<'a>],
         mode: Mode,
-        last_seen: Option<&MemoryStore>,
-    ) -> Result<Decision, StoreError> {
-        self.0.decide(charges, time, mode, last_seen).await
+        seen: &'a LastSeen,
+    ) -> Reply<'a, Decision> {
+        self.counts.decide(charges, None, mode, Some(seen)).boxed()
+    }
+
+    fn apply<'a>(&'a self, batch: &'a Batch, seen: &'a LastSeen) -> Reply<'a, ()> {
+        Box::pin(async {
+            for row in batch.rows() {
+                Box::pin(rows::put(self.link(), row)).await?;
+            }
+            self.counts.apply(batch, Some(seen)).await
+        })
+    }
+
+    fn totals<'a>(&'a self, counts: &'a [Count]) -> Reply<'a, Vec<u64>> {
+        rows::totals(self.link(), counts).boxed()
+    }
+
+    fn get<'a>(&'a self, table: Table, key: &'a [u8]) -> Reply<'a, Option<String>> {
+        rows::get(self.link(), table, key).boxed()
+    }
+
+    fn scan(&self, table: Table, from: Cursor) -> Reply<'_, Page> {
+        rows::scan(self.link(), table, from).boxed()
+    }
+
+    fn now(&self) -> Timestamp {
+        Self::now(self)
+    }
+
+    fn coarse_now(&self) -> Timestamp {
+        self.link().context.clock.coarse_now()
+    }
+
+    fn steady_time(&self, rule: &Rule, now: Timestamp) -> Timestamp {
+        self.link().context.clock.refund_time(rule, now)
+    }
+
+    fn outage(&self) -> Option<StoreError> {
+        Self::outage(self)
+    }
+
+    fn is_down_at(&self, key: Digest) -> bool {
+        self.link().is_down_at(key)
+    }
+
+    fn remote(&self) -> Option<&dyn Remote> {
+        Some(self)
+    }
+}
+
+impl Remote for RedisStore {
+    fn connections(&self) -> u64 {
+        self.link().context.connections.load(Relaxed)
+    }
+
+    fn parts(&self) -> Vec<Digest> {
+        self.link().parts()
+    }
+
+    fn is_same_part(&self, a: Digest, b: Digest) -> bool {
+        self.link().is_same_part(a, b)
+    }
+
+    fn mark(&self, part: Digest, expected: Option<Timestamp>, now: Timestamp) -> Reply<'_, Mark> {
+        Box::pin(async move {
+            // The old primary took writes until this node left it, perhaps after the last mark.
+            let failovers = self.link().context.failovers.load(Relaxed);
+            let has_failed_over = failovers != self.marked_failovers.load(Relaxed);
+            let expected = expected.map(|at| if has_failed_over { now } else { at });
+            let mark = rows::mark(self.link(), self.node, part, expected, now).await?;
+            if mark == Mark::Intact {
+                self.marked_failovers.store(failovers, Relaxed);
+            }
+            Ok(mark)
+        })
     }
 }

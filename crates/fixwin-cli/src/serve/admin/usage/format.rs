@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use fixwin::Timestamp;
-use fixwin::internal::{KeyUsage, PolicyRule};
+use fixwin::admin::KeyUsage;
+use fixwin::internal::PolicyRule;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -4,7 +4,7 @@ mod format;
 mod query;
 
 use bytes::Bytes;
-use fixwin::internal::{Export, ExportError};
+use fixwin::admin::{Export, ExportError};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE};
 use http::{Response, StatusCode};
@@ -41,7 +41,7 @@ pub async fn export(node: &Node, query: &str) -> Result<AnyReply, Problem> {
         Problem::new(StatusCode::NOT_FOUND, format!("rule: the policy has none named {name:?}"))
     })?;
     let at = query.window.instant(rule.rule.limit().window(), node.engine.store().now());
-    let export = node.engine.export(&rule.rule, at).await?;
+    let export = node.engine.admin().export(&rule.rule, at).await?;
     let document = Document::new(query.format, &rule, export.window());
     let head = Response::builder()
         .header(CONTENT_TYPE, document.content_type())

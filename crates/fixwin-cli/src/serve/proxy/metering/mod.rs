@@ -49,7 +49,7 @@ pub fn ask_for_plain_body(meters: &Meters, headers: &mut HeaderMap) {
 impl Metering {
     /// After a client hangs up, its response is read for up to `patience`.
     pub fn new(node: Arc<Node>, patience: Duration) -> Self {
-        Self { node, abandoned: Abandoned::new(MAX_ABANDONED, patience) }
+        Self { abandoned: Abandoned::new(MAX_ABANDONED, patience, node.drain.clone()), node }
     }
 
     /// Runs `exchange`, and gives its response a body that settles the meters.

@@ -4,26 +4,28 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::Counts;
 use super::steps;
 use crate::judge;
 use crate::rule::Shape;
 use crate::store::Mode;
+use crate::store::change::{Count, CountId};
+use crate::store::last_seen::LastSeen;
 use crate::store::redis::script::counter_key::RedisKey;
 use crate::store::redis::script::job::{
     Attempts, EntryReply, Failure, Job, JobResult, Operation, PerEntry,
 };
 use crate::store::redis::script::periods::Periods;
-use crate::store::redis::store::Shared;
-use crate::{Charge, Decision, MemoryStore, StoreError, Timestamp, Usage};
+use crate::{Charge, Decision, StoreError, Timestamp, Usage};
 
-impl Shared {
+impl Counts {
     /// Decides at `time`, or else now. The counts that Redis reports are copied to `last_seen`.
     pub async fn decide(
         self: &Arc<Self>,
         charges: &[Charge<'_>],
         time: Option<Timestamp>,
         mode: Mode,
-        last_seen: Option<&MemoryStore>,
+        last_seen: Option<&LastSeen>,
     ) -> Result<Decision, StoreError> {
         let operation = if mode == Mode::Spend { Operation::Spend } else { Operation::Peek };
         let mut attempts = Attempts::default();
@@ -40,9 +42,9 @@ impl Shared {
         charges: &[Charge<'_>],
         time: Option<Timestamp>,
         operation: Operation,
-        last_seen: Option<&MemoryStore>,
+        last_seen: Option<&LastSeen>,
     ) -> Result<Decision, Failure> {
-        let Shared { link, refusals, .. } = &**self;
+        let Counts { link, refusals, .. } = &**self;
         let made_at = link.context.clock.now();
         let now = time.unwrap_or(made_at);
         if charges.is_empty() {
@@ -95,8 +97,17 @@ impl Shared {
         if let Some(last_seen) = last_seen {
             for (index, usage) in decision.usages().iter().enumerate() {
                 let spent = usage.used() - used_before[index];
-                last_seen
-                    .set_counts(&charges[index], periods[index].counts(&replies[index], spent));
+                let (charge, periods, found) = (&charges[index], &periods[index], &replies[index]);
+                for ((period, before), (_, after)) in
+                    periods.counts(found, 0).zip(periods.counts(found, spent))
+                {
+                    let id = CountId {
+                        key: keys[index].digest,
+                        rule: charge.rule.id,
+                        start: period.start,
+                    };
+                    last_seen.record(id, (before, after), made_at, || Count::of(charge, period));
+                }
             }
         }
         if !decision.is_allowed() {

@@ -5,7 +5,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::Timestamp;
-use crate::store::redis::script::counter_key::{Digest, RedisKey};
+use crate::store::change::Digest;
+use crate::store::redis::script::counter_key::RedisKey;
 use crate::store::redis::script::job::{EntryReply, PerEntry};
 
 /// Short, so that a refund or reset on another node shows within a second.

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use futures_util::future::try_join_all;
 
+use super::Counts;
 use crate::charge::Role;
 use crate::store::redis::script::counter_key::RedisKey;
 use crate::store::redis::script::job::{
     Entry, EntryReply, Failure, Job, JobResult, Operation, PerEntry, Reversal,
 };
-use crate::store::redis::store::Shared;
 
 /// Gives the reply that one script would have given for the whole job.
 ///
 /// Run this in a task of its own: a caller that hangs up must not stop it halfway.
-pub(crate) async fn run_in_steps(store: &Arc<Shared>, job: Job) -> JobResult {
+pub(crate) async fn run_in_steps(store: &Arc<Counts>, job: Job) -> JobResult {
     let replies = PerEntry::from_elem(EntryReply::default(), job.entries.len());
     let mut steps = Steps { store, replies, newcomer_slots: HashMap::default(), job };
     let result = steps.run().await;
@@ -29,7 +29,7 @@ pub(crate) async fn run_in_steps(store: &Arc<Shared>, job: Job) -> JobResult {
 }
 
 struct Steps<'s> {
-    store: &'s Arc<Shared>,
+    store: &'s Arc<Counts>,
     job: Job,
     replies: PerEntry<EntryReply>,
     /// For the counter of each new key, the charge of 1 that this check made to its rule's allowance.

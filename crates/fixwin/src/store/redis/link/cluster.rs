@@ -13,8 +13,8 @@ use super::context::Context;
 use super::primary::{Primary, RECONNECT_PAUSE};
 use super::slot_map::SlotMap;
 use crate::StoreError;
+use crate::store::change::Digest;
 use crate::store::redis::net::address::Host;
-use crate::store::redis::script::counter_key::Digest;
 
 /// A primary's host, and its hash slots.
 type Owner = (Host, Vec<RangeInclusive<u16>>);

@@ -9,11 +9,11 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::RedisOptions;
 use crate::StoreError;
+use crate::store::change::Digest;
 use crate::store::patience::within;
 use crate::store::redis::net::address::{Host, Topology};
 use crate::store::redis::net::dialer::{Dialer, ServerConnection};
 use crate::store::redis::script::clock::RedisClock;
-use crate::store::redis::script::counter_key::Digest;
 use crate::store::redis::script::job::Reversal;
 
 /// Added to the usual timeout: connecting takes several round trips, and few requests wait for it.
@@ -33,6 +33,8 @@ pub(crate) struct Context {
     pub has_started: AtomicBool,
     /// How many times a primary was connected to.
     pub connections: AtomicU64,
+    /// How many times the sentinels chose another.
+    pub failovers: AtomicU64,
     dialer: Dialer,
     is_sharded: AtomicBool,
 }
@@ -49,6 +51,7 @@ impl Context {
             late_spends,
             has_started: false.into(),
             connections: 0.into(),
+            failovers: 0.into(),
             dialer: Dialer::new(&options)?,
             is_sharded: matches!(options.address.topology, Topology::Cluster).into(),
             options,

@@ -14,20 +14,26 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::RwLock;
+use redis::{Cmd, FromRedisValue};
 use tokio::task::JoinSet;
 
 use self::cluster::Cluster;
+
 use self::context::Context;
 use self::primary::Primary;
-use self::round::{Outcome, Redirect};
 use self::slot_map::SlotMap;
+use super::net::address::Host;
+use super::net::error::store_error;
 use crate::StoreError;
-use crate::store::redis::script::batch::Addressing;
-use crate::store::redis::script::counter_key::Digest;
-use crate::store::redis::script::job::{Failure, Job, JobResult};
+use crate::store::change::Digest;
+use crate::store::redis::script::call::Addressing;
+use crate::store::redis::script::job::{Failure, Job, JobResult, Outcome, Redirect};
 
 /// A job whose hash slot is moving waits this long between tries.
 const REDIRECT_PAUSE: Duration = Duration::from_millis(2);
+/// With that pause, a command follows a moving slot for about a second.
+const MAX_QUERY_REDIRECTS: usize = 300;
+const SLOT_IS_MOVING: &str = "the counters' hash slot is being moved";
 
 /// Its tasks end when it is dropped.
 #[derive(Debug)]
@@ -78,9 +84,14 @@ impl Link {
         !self.map.read().primary_of(digest).is_ok_and(|primary| primary.outage().is_none())
     }
 
-    /// Whether any server is up.
-    pub fn is_partly_up(&self) -> bool {
-        self.map.read().is_partly_up()
+    /// One digest for each primary.
+    pub fn parts(&self) -> Vec<Digest> {
+        self.map.read().primaries().iter().map(|primary| primary.digest()).collect()
+    }
+
+    pub fn is_same_part(&self, a: Digest, b: Digest) -> bool {
+        let map = self.map.read();
+        matches!((map.primary_of(a), map.primary_of(b)), (Ok(a), Ok(b)) if Arc::ptr_eq(a, b))
     }
 
     /// Whether one job may touch the counters of both digests.
@@ -96,15 +107,49 @@ impl Link {
         }
     }
 
-    /// Sends one command to the primary that holds the keys of `digest`.
-    #[cfg(feature = "policy")]
-    pub async fn query<T: redis::FromRedisValue>(
+    /// Sends one command to the primary that has the keys of `digest`, and says which that was.
+    pub async fn query<T: FromRedisValue>(
         &self,
         digest: Digest,
-        command: &redis::Cmd,
-    ) -> Result<T, StoreError> {
-        let primary = self.map.read().primary_of(digest)?.clone();
-        primary.query(command, &self.context).await
+        command: &Cmd,
+    ) -> Result<(Host, T), StoreError> {
+        let mut redirect = Redirect::TryAgain;
+        for tries in 0..=MAX_QUERY_REDIRECTS {
+            let (primary, addressing) = Box::pin(self.target(&redirect, digest)).await?;
+            let mut connection = primary.connection()?;
+            let reply = connection.server.query_asking(command, addressing == Addressing::Asking);
+            let error = match self.context.while_connecting(reply).await? {
+                Ok(reply) => return Ok((connection.host, reply)),
+                Err(error) => error,
+            };
+            let next =
+                round::redirect_in(&error, &connection).filter(|_| self.context.is_cluster());
+            redirect = next.ok_or_else(|| store_error(error))?;
+            if tries > 0 {
+                tokio::time::sleep(REDIRECT_PAUSE).await;
+            }
+        }
+        Err(StoreError::Unavailable(SLOT_IS_MOVING.to_owned()))
+    }
+
+    /// Where `redirect` sends the keys of `digest`, and how to name them there.
+    async fn target(
+        &self,
+        redirect: &Redirect,
+        digest: Digest,
+    ) -> Result<(Arc<Primary>, Addressing), StoreError> {
+        Ok(match redirect {
+            Redirect::Moved(host) => {
+                self.context.slots_in_doubt.notify_one();
+                (self.cluster.primary_at(host, digest).await, Addressing::Declared)
+            }
+            Redirect::Ask(host) => {
+                (self.cluster.primary_at(host, digest).await, Addressing::Asking)
+            }
+            Redirect::TryAgain => {
+                (self.map.read().primary_of(digest)?.clone(), Addressing::Declared)
+            }
+        })
     }
 
     /// Follows redirections until the job has run, or its pauses add up to the timeout.
@@ -113,16 +158,8 @@ impl Link {
         let mut paused = Duration::ZERO;
         let mut is_first_try = true;
         while paused <= self.context.options.timeout {
-            let (primary, addressing) = match &redirect {
-                Redirect::Moved(host) => {
-                    self.context.slots_in_doubt.notify_one();
-                    (self.cluster.primary_at(host, digest).await, Addressing::Declared)
-                }
-                Redirect::Ask(host) => {
-                    (self.cluster.primary_at(host, digest).await, Addressing::Asking)
-                }
-                Redirect::TryAgain => (self.primary_of(digest)?, Addressing::Declared),
-            };
+            let (primary, addressing) =
+                self.target(&redirect, digest).await.map_err(Failure::Store)?;
             match primary.submit(job, addressing).await? {
                 Outcome::Done(result) => return result,
                 Outcome::Redirected(returned, next) => {
@@ -135,7 +172,7 @@ impl Link {
                 paused += REDIRECT_PAUSE;
             }
         }
-        Err(Failure::unavailable("the counters' hash slot is being moved"))
+        Err(Failure::unavailable(SLOT_IS_MOVING))
     }
 
     fn primary_of(&self, digest: Digest) -> Result<Arc<Primary>, Failure> {

@@ -13,14 +13,13 @@ use tokio::time::{sleep, timeout};
 use super::connection::Connection;
 use super::context::Context;
 use super::probe::{first_failure, ping, probe, takes_undeclared_keys};
-use super::round::{self, FULL_ROUND, Outcome, Round, WORK_PER_CALL};
+use super::round::{self, FULL_ROUND, Round, WORK_PER_CALL};
 use crate::StoreError;
+use crate::store::change::Digest;
 use crate::store::patience::within;
 use crate::store::redis::net::address::Host;
-use crate::store::redis::net::error::store_error;
-use crate::store::redis::script::batch::Addressing;
-use crate::store::redis::script::counter_key::Digest;
-use crate::store::redis::script::job::{Failure, Job, Operation};
+use crate::store::redis::script::call::Addressing;
+use crate::store::redis::script::job::{Failure, Job, Operation, Outcome};
 
 const MAX_WAITING_JOBS: usize = 65_536;
 /// An idle primary is pinged this often, to notice an outage.
@@ -83,22 +82,16 @@ impl Primary {
         self.status.outage.read().clone()
     }
 
-    /// Sends one command beside the jobs. Its failure starts no outage.
-    #[cfg(feature = "policy")]
-    pub async fn query<T: redis::FromRedisValue>(
-        &self,
-        command: &redis::Cmd,
-        context: &Context,
-    ) -> Result<T, StoreError> {
+    /// The connection for commands beside the jobs. Their failure starts no outage.
+    pub fn connection(&self) -> Result<Connection, StoreError> {
         let connection = self.status.connection.lock().clone();
         let lost = || StoreError::Unavailable("the connection was lost".to_owned());
-        let mut connection = connection.ok_or_else(|| self.outage().unwrap_or_else(lost))?;
-        context.while_connecting(connection.server.query(command)).await?.map_err(|error| {
-            if error.redirect_node().is_some() {
-                context.slots_in_doubt.notify_one();
-            }
-            store_error(error)
-        })
+        connection.ok_or_else(|| self.outage().unwrap_or_else(lost))
+    }
+
+    /// A digest whose hash slot this primary holds.
+    pub fn digest(&self) -> Digest {
+        *self.status.probe_digest.lock()
     }
 
     /// A server that takes no undeclared keys gets them declared.
@@ -130,14 +123,15 @@ impl Server {
         while !jobs.is_closed() {
             if let Some(connection) = connection {
                 let error = tokio::select! {
-                    outcome = self.serve(&mut jobs, &connection) => match outcome {
-                        Ok(()) => return,
-                        Err(error) => error,
-                    },
-                    () = connection.wait_for_failover(&self.context) => {
-                        StoreError::Unavailable("the sentinels chose another primary".to_owned())
-                    }
-                };
+                                    outcome = self.serve(&mut jobs, &connection) => match outcome {
+                                        Ok(()) => return,
+                                        Err(error) => error,
+                                    },
+                                    () = connection.wait_for_failover(&self.context) => {
+                                        self.context.failovers.fetch_add(1, Relaxed);
+                StoreError::Unavailable("the sentinels chose another primary".to_owned())
+                                    }
+                                };
                 self.go_down(error);
             }
             // Jobs that were queued as the primary went down are dropped, which fails their callers.

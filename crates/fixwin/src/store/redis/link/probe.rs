@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::connection::Connection;
 use super::context::Context;
-use super::round::{Outcome, Round};
+use super::round::Round;
 use crate::StoreError;
+use crate::store::change::Digest;
 use crate::store::patience::within;
 use crate::store::redis::net::error::store_error;
-use crate::store::redis::script::batch::Addressing;
-use crate::store::redis::script::counter_key::Digest;
-use crate::store::redis::script::job::{Failure, Job, Marker, Operation};
+use crate::store::redis::script::call::Addressing;
+use crate::store::redis::script::job::{Failure, Job, Marker, Operation, Outcome};
 
 /// The first try may only find that there are shards, and the second may only correct the clock.
 const TRIES: usize = 3;

@@ -9,35 +9,15 @@ use redis::{ErrorKind, RedisError, ServerErrorKind};
 
 use super::connection::{Connection, part_of_a_cluster};
 use super::context::Context;
-use crate::store::redis::net::address::Host;
 use crate::store::redis::net::error::store_error;
-use crate::store::redis::script::batch::{self, Addressing, Batch};
-use crate::store::redis::script::job::{Failure, Job, JobResult, Operation, Reversal};
+use crate::store::redis::script::call::{self, Addressing, Call};
+use crate::store::redis::script::job::{Failure, Job, Operation, Outcome, Redirect, Reversal};
 
 /// A round is full at this much [`Job::work`], which is 512 checks of one plain rule. A script holds
 /// up every other client of Redis, so it stays within a few milliseconds.
 pub(crate) const FULL_ROUND: usize = 2048;
 /// The work of a call besides its jobs.
 pub(crate) const WORK_PER_CALL: usize = 4;
-
-/// What became of one job.
-#[derive(Debug)]
-pub(crate) enum Outcome {
-    Done(JobResult),
-    /// Nothing was done, and the job is handed back.
-    Redirected(Box<Job>, Redirect),
-}
-
-#[derive(Debug)]
-pub(crate) enum Redirect {
-    /// The hash slot belongs to this host.
-    Moved(Host),
-    /// The hash slot is on its way to this host, which has the job's keys.
-    Ask(Host),
-    /// The job's keys are not all on this server. Either their hash slot is moving, or they were
-    /// undeclared, and declaring them will show where they are.
-    TryAgain,
-}
 
 pub(crate) struct Round {
     /// With shards, jobs of one digest should be next to each other.
@@ -61,8 +41,9 @@ impl Round {
         let Self { jobs, addressing } = self;
         let sent_at = context.clock.now();
         let call = async |jobs: &[Job]| -> Vec<Outcome> {
-            let batch = Batch { jobs, sent_at, addressing };
-            match batch::run(batch, connection.server.clone(), &context).await {
+            let call = Call { jobs, sent_at, addressing };
+            match call::run(call, connection.server.clone(), &context.options, &context.clock).await
+            {
                 Ok(outcomes) => outcomes,
                 Err(error) => {
                     jobs.iter().map(|job| outcome_of(&error, job, &connection, &context)).collect()
@@ -96,23 +77,29 @@ fn outcome_of(
     connection: &Connection,
     context: &Context,
 ) -> Outcome {
-    let redirected = |redirect| Outcome::Redirected(Box::new(job.clone()), redirect);
     let failed = |failure| Outcome::Done(Err(failure));
-    let named_host = error.redirect_node().and_then(|(address, _slot)| {
-        let (name, port) = address.rsplit_once(':')?;
-        Some(connection.announced_host(name.trim_matches(['[', ']']), port.parse().ok()?))
-    });
-    match (error.kind(), named_host) {
-        (_, Some(_)) if !context.is_cluster() => failed(Failure::Store(part_of_a_cluster(context))),
-        (ErrorKind::Server(ServerErrorKind::Ask), Some(host)) => redirected(Redirect::Ask(host)),
-        (_, Some(host)) => redirected(Redirect::Moved(host)),
-        (ErrorKind::Server(ServerErrorKind::TryAgain), _) => redirected(Redirect::TryAgain),
+    match (error.kind(), redirect_in(error, connection)) {
+        (_, Some(Redirect::Moved(_) | Redirect::Ask(_))) if !context.is_cluster() => {
+            failed(Failure::Store(part_of_a_cluster(context)))
+        }
+        (_, Some(redirect)) => Outcome::Redirected(Box::new(job.clone()), redirect),
         (ErrorKind::Server(ServerErrorKind::CrossSlot), _) => {
             context.set_sharded();
             failed(Failure::Outdated)
         }
         _ => failed(Failure::Store(store_error(error.clone()))),
     }
+}
+
+/// Where `error` says to go, if it does.
+pub(crate) fn redirect_in(error: &RedisError, connection: &Connection) -> Option<Redirect> {
+    if error.kind() == ErrorKind::Server(ServerErrorKind::TryAgain) {
+        return Some(Redirect::TryAgain);
+    }
+    let (name, port) = error.redirect_node()?.0.rsplit_once(':')?;
+    let host = connection.announced_host(name.trim_matches(['[', ']']), port.parse().ok()?);
+    let is_importing = error.kind() == ErrorKind::Server(ServerErrorKind::Ask);
+    Some(if is_importing { Redirect::Ask(host) } else { Redirect::Moved(host) })
 }
 
 /// What takes back all that the checks among `jobs` spent.

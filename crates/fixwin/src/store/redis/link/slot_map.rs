@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::primary::Primary;
 use crate::StoreError;
-use crate::store::redis::script::counter_key::{Digest, SLOTS};
+use crate::store::change::Digest;
+use crate::store::redis::script::counter_key::SLOTS;
 
 #[derive(Debug)]
 pub(crate) struct SlotMap {
@@ -53,6 +54,10 @@ impl SlotMap {
             Some((range, primary)) if range.contains(&slot) => Ok(primary),
             _ => Err(self.gap.clone().unwrap_or_else(unserved)),
         }
+    }
+
+    pub fn primaries(&self) -> &[Arc<Primary>] {
+        &self.primaries
     }
 
     /// One error for each part that is down.

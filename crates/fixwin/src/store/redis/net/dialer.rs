@@ -35,6 +35,21 @@ impl ServerConnection {
     pub async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
         command.query_async(&mut self.commands).await
     }
+
+    /// With `asks`, for a server that is still importing the hash slot of the command's keys.
+    pub async fn query_asking<T: FromRedisValue>(
+        &mut self,
+        command: &Cmd,
+        asks: bool,
+    ) -> RedisResult<T> {
+        if !asks {
+            return self.query(command).await;
+        }
+        // One write, because `ASKING` holds only for the next command on the connection.
+        let mut both = redis::pipe();
+        both.cmd("ASKING").ignore().add_command(command.clone());
+        both.query_async::<(T,)>(&mut self.commands).await.map(|(reply,)| reply)
+    }
 }
 
 impl Dialer {

@@ -62,6 +62,15 @@ impl RedisOptions {
         })
     }
 
+    /// Tells one set of counters from another. It holds no password.
+    pub(crate) fn identity_of_store(&self) -> String {
+        let primary = match &self.address.topology {
+            super::address::Topology::Sentinel { name, .. } => name,
+            _ => "",
+        };
+        format!("{} {primary} {} {}", self.address, self.address.login.db(), self.prefix)
+    }
+
     /// Sets what every key starts with: `fixwin` by default. It must hold no brace.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
         Self { prefix: prefix.into(), ..self }

@@ -1,5 +1,5 @@
 use std::sync::atomic::{
-    AtomicBool, AtomicU64,
+    AtomicBool, AtomicI64, AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
 };
 use std::time::{Instant, UNIX_EPOCH};
@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::job::{Operation, PerEntry};
+use crate::clock::JumpGuard;
 use crate::rule::RuleId;
 use crate::steady_clock::{RawTime, SteadyClock, SteadyTime};
 use crate::{Charge, Rule, Timestamp};
@@ -25,6 +26,9 @@ pub(crate) struct RedisClock {
     anchor_monotonic: u64,
     /// Redis's time at `anchor`, in microseconds since the epoch.
     anchor_micros: AtomicU64,
+    /// How far Redis's clock has jumped, in milliseconds, while that is not believed.
+    jump: AtomicI64,
+    guard: Mutex<JumpGuard>,
     is_synced: AtomicBool,
     steady: Mutex<HashMap<RuleId, SteadyClock>>,
 }
@@ -38,6 +42,8 @@ impl RedisClock {
             #[cfg(target_os = "linux")]
             anchor_monotonic: micros_of(rustix::time::ClockId::Monotonic),
             anchor_micros: micros.into(),
+            jump: 0.into(),
+            guard: Mutex::default(),
             is_synced: false.into(),
             steady: Mutex::default(),
         }
@@ -76,9 +82,18 @@ impl RedisClock {
         let redis_micros = secs.saturating_mul(1_000_000).saturating_add(micros);
         let earliest = redis_micros.saturating_sub(self.elapsed());
         let latest = redis_micros.saturating_sub(asked_at);
-        self.anchor_micros.fetch_max(earliest, Relaxed);
-        self.anchor_micros.fetch_min(latest, Relaxed);
+        let mut guard = self.guard.lock();
+        let estimate = self.anchor_micros.load(Relaxed).min(latest).max(earliest);
+        let offset = (estimate / 1000).cast_signed();
+        let jump = offset - guard.believe(offset, self.elapsed() / 1000);
+        self.anchor_micros.store(estimate.saturating_add_signed(-1000 * jump), Relaxed);
+        self.jump.store(jump, Relaxed);
         self.is_synced.store(true, Release);
+    }
+
+    /// What Redis's clock shows at `time`, in milliseconds.
+    pub fn as_redis_has_it(&self, time: Timestamp) -> u64 {
+        time.as_millis().saturating_add_signed(self.jump.load(Relaxed))
     }
 
     /// The instant to count each charge at: `now`, unless its rule has already seen a later time.

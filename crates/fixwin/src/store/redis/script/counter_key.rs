@@ -5,7 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 
-use crate::{Charge, Timestamp};
+use crate::Timestamp;
+use crate::store::change::{BatchId, CountId, Digest};
 
 const FORMAT_VERSION: &str = "1";
 /// Three characters of base64.
@@ -13,40 +14,11 @@ const TAG_BITS: u32 = 18;
 /// How many hash slots a Cluster has.
 pub(crate) const SLOTS: u16 = 16_384;
 
-/// The digest of a key. A policy's key is a digest already, and is hashed again here like any other.
-///
-/// Its first bytes become the `{hash tag}` of a name, so all the counters of
-/// one key lie in one hash slot of a Cluster.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Digest([u8; 15]);
-
+/// A digest's first bytes become the `{hash tag}` of a name, so all the counters of one key lie in one
+/// hash slot of a Cluster.
 impl Digest {
-    /// The digest of shared counters. It sorts last, so that a Cluster charges them last.
-    pub const SHARED: Self = Self([0xff; 15]);
-
     /// Where the newcomers of a rule are counted.
     pub const NEWCOMERS: Self = Self([0xfe; 15]);
-
-    /// Where adjustments and bans are kept.
-    #[cfg(feature = "policy")]
-    pub const ADJUSTMENTS: Self = Self([0xfd; 15]);
-
-    pub fn of(charge: &Charge<'_>) -> Self {
-        charge.key.map_or(Self::SHARED, |key| Self::of_key(key.as_bytes()))
-    }
-
-    pub fn of_key(key: &[u8]) -> Self {
-        let digest = blake3::hash(key);
-        Self(std::array::from_fn(|index| digest.as_bytes()[index]))
-    }
-
-    /// Where one of the 256 hashes of a kept window's keys is.
-    #[cfg(feature = "policy")]
-    pub fn of_list(number: u8) -> Self {
-        let mut bytes = [0xfc; 15];
-        bytes[0] = number;
-        Self(bytes)
-    }
 
     /// One digest for each hash tag.
     pub fn of_every_tag() -> impl Iterator<Item = Self> {
@@ -76,7 +48,18 @@ pub(crate) struct RedisKey {
     pub digest: Digest,
 }
 
+impl From<CountId> for RedisKey {
+    fn from(id: CountId) -> Self {
+        Self::new(id.key, id.rule.0, id.start)
+    }
+}
+
 impl RedisKey {
+    /// The key that says that `id` was applied to `digest`.
+    pub fn marker(digest: Digest, id: BatchId) -> Self {
+        Self { digest, rule: id.process, start: id.serial }
+    }
+
     pub fn new(digest: Digest, rule: u64, start: Timestamp) -> Self {
         Self { digest, rule, start: start.as_millis() }
     }

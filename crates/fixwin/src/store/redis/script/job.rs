@@ -4,11 +4,20 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::batch::TOLERANCE_SECS;
-use super::counter_key::{Digest, RedisKey};
-use super::periods::ttl_secs;
+use super::counter_key::RedisKey;
 use crate::charge::Role;
-use crate::{Limit, StoreError, Timestamp};
+use crate::store::change::{Digest, signed};
+use crate::store::redis::net::address::Host;
+use crate::{StoreError, Timestamp};
+
+/// The script rejects a job whose time is further than this from Redis's. Counters outlive their
+/// windows by more than this, so a job that arrives late still finds its counter.
+pub(crate) const TOLERANCE_SECS: u64 = 1;
+
+/// The TTL of a key that is needed for `time_left`, by any node whose clock is within the tolerance.
+pub(crate) fn ttl_secs(time_left: Duration) -> u64 {
+    time_left.as_secs() + 1 + 2 * TOLERANCE_SECS
+}
 
 pub(crate) type PerEntry<T> = SmallVec<[T; 1]>;
 
@@ -38,7 +47,7 @@ pub(crate) struct Marker {
 pub(crate) enum Operation {
     Spend,
     Peek,
-    /// Raises or lowers counts, with no regard to limits. A refund is one.
+    /// Changes counts, with no regard to limits, and replies with what it left.
     Correct,
     /// Takes back a step of a check that a later step refused.
     Undo,
@@ -52,7 +61,7 @@ pub(crate) struct Entry {
     /// The counter of the current period.
     pub key: RedisKey,
     /// The other periods that count, and then older ones that only show that the key is not new.
-    /// For a refund: the further periods to lower, in order.
+    /// For a `Take`, the further periods to lower. For another change, the counter's aside.
     pub others: Vec<RedisKey>,
     /// The key that counts the rule's newcomers. Without it, the script takes their number to be 0.
     pub allowance: Option<RedisKey>,
@@ -63,14 +72,25 @@ pub(crate) struct Entry {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Params {
     pub limit: u64,
-    /// 0 for a gate, and negative for a refund.
+    /// 0 for a gate. It is negative only in an `Add`.
     pub cost: i64,
     pub ttl_secs: u64,
     pub role: Role,
+    /// Set in a correction, which has no use for the role.
+    pub change: Option<Change>,
     /// How many of the other periods count.
     pub counted_periods: usize,
     pub newcomers: Option<u64>,
     pub allowance_ttl_secs: u64,
+}
+
+/// What an entry of a correction does. Each stands for the `Op` of its name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Change {
+    Add,
+    Take,
+    Clear,
+    Restore,
 }
 
 /// What the script found for one entry, and did.
@@ -101,6 +121,25 @@ impl Failure {
     pub fn unavailable(cause: impl ToString) -> Self {
         Self::Store(StoreError::Unavailable(cause.to_string()))
     }
+}
+
+/// What became of one job.
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    Done(JobResult),
+    /// Nothing was done, and the job is handed back.
+    Redirected(Box<Job>, Redirect),
+}
+
+#[derive(Debug)]
+pub(crate) enum Redirect {
+    /// The hash slot belongs to this host.
+    Moved(Host),
+    /// The hash slot is on its way to this host, which has the job's keys.
+    Ask(Host),
+    /// The job's keys are not all on this server. Either their hash slot is moving, or they were
+    /// undeclared, and declaring them will show where they are.
+    TryAgain,
 }
 
 pub(crate) type JobResult = Result<PerEntry<EntryReply>, Failure>;
@@ -199,22 +238,12 @@ impl Marker {
     }
 }
 
-/// A cost above every limit has the same effect however large it is, and a larger one could overflow
-/// in Redis.
-pub(crate) fn capped(cost: u64) -> i64 {
-    cost.min(Limit::MAX_AMOUNT + 1) as i64
-}
-
 impl Params {
-    pub fn for_refund(cost: u64) -> Self {
-        Self::for_correction(-capped(cost), 0)
-    }
-
-    /// The TTL is for a counter that the correction raises.
-    pub fn for_correction(units: i64, ttl_secs: u64) -> Self {
+    pub fn for_change(change: Change, units: i64, ttl_secs: u64) -> Self {
         Self {
             limit: 0,
-            cost: units.clamp(-capped(u64::MAX), capped(u64::MAX)),
+            cost: units.clamp(-signed(u64::MAX), signed(u64::MAX)),
+            change: Some(change),
             ttl_secs,
             role: Role::Required,
             counted_periods: 0,
@@ -249,7 +278,7 @@ impl Entry {
 
     /// The entry that takes this one's cost back out of its counter.
     pub fn reversed(&self) -> Self {
-        Self::plain(self.key, Params::for_correction(-self.params.cost, 0))
+        Self::plain(self.key, Params::for_change(Change::Take, self.params.cost, 0))
     }
 
     pub fn is_gate(&self) -> bool {

@@ -1,15 +1,14 @@
 //! From a charge to its keys in Redis, and from their counts back to a reading.
 
-use std::cmp::Reverse;
 use std::iter::{once, successors};
 use std::time::Duration;
 
-use super::batch::TOLERANCE_SECS;
-use super::counter_key::{Digest, RedisKey};
-use super::job::{Entry, EntryReply, Params, capped};
+use super::counter_key::RedisKey;
+use super::job::{Entry, EntryReply, Params, TOLERANCE_SECS, ttl_secs};
 use crate::rule::Shape;
 use crate::schedule::{SLICES, Schedule};
 use crate::steady_clock::SteadyTime;
+use crate::store::change::{Digest, signed};
 use crate::usage::{Allowance, Reading};
 use crate::window::Period;
 use crate::{Charge, Timestamp};
@@ -74,9 +73,10 @@ impl<'r> Periods<'r> {
         let ttl_secs = |end: Timestamp| ttl_secs(end.since(time.at) + delay);
         let params = Params {
             limit: charge.limit,
-            cost: capped(charge.cost),
+            cost: signed(charge.cost),
             ttl_secs: ttl_secs(schedule.kept_until(self.current)),
             role: charge.role,
+            change: None,
             counted_periods: self.counted.len(),
             newcomers: charge.newcomers(),
             allowance_ttl_secs: 0,
@@ -100,21 +100,6 @@ impl<'r> Periods<'r> {
         entry
     }
 
-    /// The entry that gives the cost of `charge` back to the current period.
-    pub fn refund_current(&self, charge: &Charge<'_>) -> Entry {
-        Entry::plain(counter_key(charge, self.current), Params::for_refund(charge.cost))
-    }
-
-    /// The entry that gives the cost of `charge` back to the periods that count, newest first.
-    pub fn refund_counting(&self, charge: &Charge<'_>) -> Entry {
-        let mut periods = self.counted.clone();
-        periods.push(self.current);
-        periods.sort_by_key(|period| Reverse(period.start));
-        let mut keys: Vec<_> = periods.iter().map(|period| counter_key(charge, *period)).collect();
-        let newest = Entry::plain(keys.remove(0), Params::for_refund(charge.cost));
-        Entry { others: keys, ..newest }
-    }
-
     /// Each period that counts and what was found in it, oldest first, with `spent` added to the
     /// current one.
     pub fn counts(
@@ -136,13 +121,4 @@ impl<'r> Periods<'r> {
         reading.deduct_admitted(found.admitted);
         reading
     }
-}
-
-/// The TTL of a key that is needed for `time_left`, by any node whose clock is within the tolerance.
-pub(crate) fn ttl_secs(time_left: Duration) -> u64 {
-    time_left.as_secs() + 1 + 2 * TOLERANCE_SECS
-}
-
-fn counter_key(charge: &Charge<'_>, period: Period) -> RedisKey {
-    RedisKey::new(Digest::of(charge), charge.rule.id(), period.start)
 }

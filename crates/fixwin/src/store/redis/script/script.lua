@@ -1,10 +1,10 @@
--- Runs a batch of jobs, in order. A job is one check or one correction, with an entry for each charge.
--- batch.rs writes the arguments and reads the reply.
+-- Runs some jobs, in order. A job is one check or one correction, with an entry for each charge.
+-- call.rs writes the arguments and reads the reply.
 --
 -- KEYS   For each job: its marker, if it has one, and then the keys of each entry. Those are its
 --        own counter, the other periods that count against its limit, the older periods that only
 --        show whether the key is known, and the rule's count of newcomers.
--- ARGV   The earliest and the latest time at which the batch may run. The number of undeclared keys,
+-- ARGV   The earliest and the latest time at which the call may run. The number of undeclared keys,
 --        and those keys, which take the place of KEYS. Then, for each group of jobs that differ
 --        only in their keys: the number of jobs, the operation, the marker's TTL, the number of
 --        entries, and the parameters of each entry.
@@ -52,6 +52,7 @@ local function read(entry)
     local count = 0
     if values[i] then
       count = tonumber(values[i]) or 0
+      if count < 0 then count = 0 end -- only an aside can be
       if i > entry.periods then admitted = count else is_new = false end
       if i > 1 and i <= 1 + entry.counted then others = others + count end
     end
@@ -80,7 +81,6 @@ local function take_back(entry, count_before, flags)
   local key = KEYS[keys_done + entry.first]
   if count_before == 0 and not has_flag(flags, EXISTED) then return call('DEL', key) end
   call('DECRBY', key, entry.cost_text)
-  call('EXPIRE', key, entry.ttl)
 end
 
 -- Takes back all that a refused job has spent, last entry first.
@@ -145,16 +145,38 @@ local function peek(job)
   end
 end
 
--- Adds an entry's cost to its counter, whatever the limit is.
-local function raise(entry)
-  local key = KEYS[keys_done + entry.first]
-  local count = call('INCRBY', key, entry.cost_text)
-  if count > MAX_COUNT then call('DECRBY', key, string.format('%d', count - MAX_COUNT)) end
-  call('EXPIRE', key, entry.ttl)
+-- Adds `units` to a key that held `found`, and makes it live for at least `ttl`.
+local function shift(key, found, units, ttl)
+  if units ~= 0 then call('INCRBY', key, string.format('%d', units)) end
+  if found then
+    -- Before Redis 7 there is no GT.
+    if type(redis.pcall('EXPIRE', key, ttl, 'GT')) == 'table' then call('EXPIRE', key, ttl) end
+  elseif units ~= 0 then
+    call('EXPIRE', key, ttl)
+  end
+end
+
+-- An add, a clear or a restore, as store/change.rs defines them. The keys are a count and its aside.
+local function change(entry)
+  local key, aside_key = unpack(KEYS, keys_done + entry.first, keys_done + entry.first + 1)
+  local found = call('MGET', key, aside_key)
+  local count, aside = tonumber(found[1]) or 0, tonumber(found[2]) or 0
+  local units, to_aside = entry.cost, 0
+  if entry.role == 'restore' then units = math.max(0, units - math.max(0, count)) end
+  if entry.role == 'clear' then
+    to_aside = count
+  elseif units < 0 then
+    to_aside = math.min(0, count + units)
+  else
+    to_aside = math.min(units, math.max(0, -aside))
+  end
+  shift(key, found[1], math.min(units - to_aside, MAX_COUNT - count), entry.ttl)
+  shift(aside_key, found[2], math.min(to_aside, MAX_COUNT - aside), entry.ttl)
 end
 
 -- Takes units out of an entry's keys, in their order, and stops at 0.
-local function lower(entry, left, deletes_empty)
+local function take(entry, deletes_empty)
+  local left = entry.cost
   for i = 0, entry.periods - 1 do
     local key = KEYS[keys_done + entry.first + i]
     local units = math.min(left, tonumber(call('GET', key)) or 0)
@@ -167,14 +189,15 @@ local function lower(entry, left, deletes_empty)
   end
 end
 
--- Changes each counter by its entry's cost, which is negative for a refund. The marker makes a job
--- that is sent twice count once.
+-- The marker makes a job that is sent twice count once.
 local function change_counts(job, marker, deletes_empty)
-  peek(job) -- fills this job's part of the reply, and fails before any write if a key is elsewhere
-  if marker and not call('SET', marker, 1, 'NX', 'EX', job.marker_ttl) then return end
-  for _, entry in ipairs(job.entries) do
-    if entry.cost > 0 then raise(entry) else lower(entry, -entry.cost, deletes_empty) end
+  if undeclared_keys > 0 then peek(job) end -- fails before any write if a key is elsewhere
+  if not marker or call('SET', marker, 1, 'NX', 'EX', job.marker_ttl) then
+    for _, entry in ipairs(job.entries) do
+      if entry.role == 'take' then take(entry, deletes_empty) else change(entry) end
+    end
   end
+  peek(job)
 end
 
 -- An emptied counter stays, so that its key is still known to a rule with `newcomers`.
@@ -225,13 +248,13 @@ local function parse_entry(at, first)
 end
 
 -- Reads the entries whose parameters start at ARGV[at].
-local function parse_job(at, entry_count, marker_ttl)
+local function parse_job(at, entry_count, operation, marker_ttl)
   local job = { entries = {}, key_count = 0, marker_ttl = marker_ttl, has_alternatives = false }
   local spenders = {}
   for i = 0, entry_count - 1 do
     local entry = parse_entry(at + i * PARAMS_PER_ENTRY, job.key_count + 1)
     -- Gates go first, so that they see the counts as they were before the job.
-    local list = entry.cost == 0 and job.entries or spenders
+    local list = (entry.cost == 0 and operation == 'spend') and job.entries or spenders
     list[#list + 1] = entry
     if entry.role == 'alternative' then job.has_alternatives = true end
     job.key_count = job.key_count + entry.key_count
@@ -246,7 +269,7 @@ local jobs_done = 0
 local at = 4 + undeclared_keys
 while ARGV[at] do
   local job_count, operation, marker_ttl, entry_count = unpack(ARGV, at, at + 3)
-  local job = parse_job(at + 4, entry_count, marker_ttl)
+  local job = parse_job(at + 4, entry_count, operation, marker_ttl)
   at = at + 4 + entry_count * PARAMS_PER_ENTRY
 
   local run, key_count = operations[operation], job.key_count

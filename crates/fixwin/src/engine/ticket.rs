@@ -1,0 +1,240 @@
+//! What an allowed request was charged, and what it really used.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use super::Engine;
+use crate::policy::key::CounterKey;
+use crate::policy::meter::Meter;
+use crate::policy::rule::PolicyRule;
+use crate::policy::{Plan, PlannedCharge};
+use crate::store::change::BatchId;
+use crate::{Charge, Decision, StoreError, Timestamp, Usage};
+
+/// The charges of a request in progress.
+#[derive(Debug)]
+pub(super) struct Ticket {
+    /// Set if it came from a receipt, of which there may be copies.
+    pub id: Option<BatchId>,
+    pub lines: Vec<Line>,
+}
+
+/// What one rule charged.
+#[derive(Debug)]
+pub(super) struct Line {
+    /// Among the usages of the decision.
+    pub position: usize,
+    pub rule: Arc<PolicyRule>,
+    pub key: CounterKey,
+    /// The rule's meter and its own `cost`, as they were at the check.
+    pub meter: Option<String>,
+    pub multiplier: u64,
+    pub charged: u64,
+    pub counted_at: Timestamp,
+}
+
+impl Line {
+    pub fn counter(&self) -> Charge<'_> {
+        self.key.charge(&self.rule.rule)
+    }
+}
+
+/// The charges that counted an allowed request, with their positions. A shadow rule that the request
+/// did not fit never counts it, unless the rule keeps a bill.
+pub(super) fn counted<'a>(
+    plan: &'a Plan,
+    decision: &'a Decision,
+) -> impl Iterator<Item = (usize, (&'a PlannedCharge, &'a Usage))> {
+    plan.charges.iter().zip(decision.usages()).enumerate().filter(|(_, (charge, usage))| {
+        decision.is_allowed() && (!usage.is_exceeded() || charge.rule().keep.is_some())
+    })
+}
+
+/// What a request really used. Whatever is left out stays as it was charged.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Amounts {
+    cost: Option<u64>,
+    meters: Vec<(String, u64)>,
+    status: Option<StatusCode>,
+    /// The share of every charge to give back, as a fraction.
+    refund: Option<(u64, u64)>,
+}
+
+impl Amounts {
+    /// No amounts yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the request's cost, for the rules that have no meter. It may be 0.
+    pub fn cost(self, cost: u64) -> Self {
+        Self { cost: Some(cost), ..self }
+    }
+
+    /// Sets the amount of one meter.
+    pub fn meter(mut self, name: impl Into<String>, amount: u64) -> Self {
+        let name = name.into();
+        self.meters.retain(|(other, _)| *other != name);
+        self.meters.push((name, amount));
+        self
+    }
+
+    /// Sets the response's status. A rule whose `free_statuses` hold it charges nothing.
+    pub fn status(self, status: StatusCode) -> Self {
+        Self { status: Some(status), ..self }
+    }
+
+    pub(super) fn refunding(part: u64, whole: u64) -> Self {
+        Self { refund: Some((part.min(whole), whole.max(1))), ..Self::default() }
+    }
+
+    pub(super) fn meter_names(&self) -> impl Iterator<Item = &str> {
+        self.meters.iter().map(|(name, _)| &name[..])
+    }
+
+    /// The units that `line` comes to.
+    pub(super) fn used(&self, line: &Line) -> u64 {
+        if self.status.is_some_and(|status| line.rule.is_free(status)) {
+            return 0;
+        }
+        if let Some((part, whole)) = self.refund {
+            let share = u128::from(line.charged) * u128::from(part) / u128::from(whole);
+            return line.charged - share as u64;
+        }
+        let amount = match &line.meter {
+            Some(meter) => self.meters.iter().find(|(name, _)| name == meter).map(|it| it.1),
+            None => self.cost,
+        };
+        amount.map_or(line.charged, |amount| amount.saturating_mul(line.multiplier))
+    }
+}
+
+/// Why a receipt was not ended. Nothing has changed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SettleError {
+    /// The check was more than an hour ago.
+    #[error("a receipt can be settled or refunded only within an hour of its check")]
+    Expired,
+    /// No node of this store wrote the receipt.
+    #[error("it was altered, or comes from another store")]
+    Altered,
+    /// Neither the policy nor the receipt has a meter of this name.
+    #[error("the policy has no meter named {0:?}")]
+    UnknownMeter(String),
+    /// The store cannot take the change now. It is safe to try again.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// Takes the true amounts of one request's meters. Clones report for the same request.
+///
+/// The middleware puts one in the extensions of each request that it allows:
+///
+/// ```
+/// use axum::Extension;
+/// use fixwin::Meters;
+///
+/// async fn complete(Extension(meters): Extension<Meters>) -> &'static str {
+///     meters.report("tokens", 730);
+///     "Hello."
+/// }
+/// ```
+///
+/// The amounts are settled when the last clone is dropped. So a handler that streams can keep one and
+/// report as it goes, and a client that hangs up still pays for what was reported. A meter that is
+/// never reported keeps its estimate.
+#[derive(Debug, Clone, Default)]
+pub struct Meters(Option<Arc<Mutex<OpenTicket>>>);
+
+/// A ticket that never left this process. Taking a line out is what finishes it once.
+#[derive(Debug)]
+struct OpenTicket {
+    engine: Engine,
+    lines: Vec<Line>,
+    amounts: Amounts,
+}
+
+impl Meters {
+    /// It holds only the lines that a status or a meter could change.
+    #[inline]
+    pub(super) fn of(engine: &Engine, plan: &Plan, decision: &Decision) -> Self {
+        if !plan.charges.iter().any(|charge| charge.rule.is_corrected_later()) {
+            return Self(None);
+        }
+        let open = counted(plan, decision).filter(|(_, (it, _))| it.rule.is_corrected_later());
+        let lines = Vec::from_iter(open.map(|(position, (charge, usage))| Line {
+            position,
+            rule: charge.rule.clone(),
+            key: charge.key.clone(),
+            meter: charge.rule.meter.as_ref().map(|meter| meter.name.clone()),
+            multiplier: charge.units_for(1),
+            charged: usage.spent(),
+            counted_at: usage.counted_at(),
+        }));
+        let open = |lines| OpenTicket { engine: engine.clone(), lines, amounts: Amounts::new() };
+        Self((!lines.is_empty()).then(|| Arc::new(Mutex::new(open(lines)))))
+    }
+
+    /// Says that the request has used `amount` of `meter` in all. The last report counts. A meter
+    /// that none of the request's rules has is ignored.
+    pub fn report(&self, meter: &str, amount: u64) {
+        let Some(mut open) = self.0.as_ref().map(|open| open.lock()) else { return };
+        if open.lines.iter().any(|line| line.meter.as_deref() == Some(meter)) {
+            open.amounts = std::mem::take(&mut open.amounts).meter(meter, amount);
+        }
+    }
+
+    /// Drops this clone. If it was the last, this waits until the store has the amounts.
+    pub async fn finish(self) {
+        let last = self.0.and_then(Arc::into_inner);
+        if let Some(finishing) = last.and_then(|open| open.into_inner().finish()) {
+            Box::pin(finishing).await;
+        }
+    }
+
+    /// The meters that the request's rules have, each once.
+    pub fn list(&self) -> Vec<Arc<Meter>> {
+        let mut meters = Vec::new();
+        let Some(open) = self.0.as_ref().map(|open| open.lock()) else { return meters };
+        for meter in open.lines.iter().filter_map(|line| line.rule.meter.as_ref()) {
+            if !meters.contains(meter) {
+                meters.push(meter.clone());
+            }
+        }
+        meters
+    }
+
+    /// Takes out the lines for which a response of `status` costs nothing.
+    pub(super) fn take_free(&self, status: StatusCode) -> Option<(Engine, Ticket)> {
+        let mut open = self.0.as_ref()?.lock();
+        let lines: Vec<_> = open.lines.extract_if(.., |line| line.rule.is_free(status)).collect();
+        (!lines.is_empty()).then(|| (open.engine.clone(), Ticket { id: None, lines }))
+    }
+}
+
+impl OpenTicket {
+    /// `None` if nothing was reported, or if it is finished already.
+    fn finish(&mut self) -> Option<impl Future<Output = ()> + use<>> {
+        let ticket = Ticket { id: None, lines: std::mem::take(&mut self.lines) };
+        if ticket.lines.is_empty() || self.amounts.meters.is_empty() {
+            return None;
+        }
+        let (engine, batches) = (self.engine.clone(), self.engine.finish(&ticket, &self.amounts));
+        Some(async move { engine.submit(batches).await })
+    }
+}
+
+impl Drop for OpenTicket {
+    fn drop(&mut self) {
+        let Some(finishing) = self.finish() else { return };
+        match Handle::try_current() {
+            Ok(runtime) => drop(runtime.spawn(finishing)),
+            Err(_) => tracing::error!("amounts are lost: drop `Meters` inside the Tokio runtime"),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What every store can do. Nothing here names a feature, and no store retries or queues.
+
+use std::any::Any;
+use std::fmt::Debug;
+
+use futures_util::future::{BoxFuture, FutureExt, ready};
+
+use super::Mode;
+use super::change::{Batch, Count, Digest};
+use super::last_seen::LastSeen;
+use super::rows::{Cursor, Page, Table};
+use crate::{Charge, Decision, MemoryStore, Rule, StoreError, Timestamp};
+
+pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
+
+/// A store in another process tells `seen` of each count that it reports.
+pub(crate) trait Store: Any + Debug + Send + Sync {
+    /// Spends every charge or none.
+    fn check<'a>(
+        &'a self,
+        charges: &'a [Charge<'a>],
+        mode: Mode,
+        seen: &'a LastSeen,
+    ) -> Reply<'a, Decision>;
+
+    /// Applies `batch`, unless it has been. After an error it may have been.
+    fn apply<'a>(&'a self, batch: &'a Batch, seen: &'a LastSeen) -> Reply<'a, ()>;
+
+    /// Each count with its aside. A shared count includes what belongs to no key of its own.
+    fn totals<'a>(&'a self, counts: &'a [Count]) -> Reply<'a, Vec<u64>>;
+
+    fn get<'a>(&'a self, table: Table, key: &'a [u8]) -> Reply<'a, Option<String>>;
+
+    fn scan(&self, table: Table, from: Cursor) -> Reply<'_, Page>;
+
+    /// Waits until all that was applied would outlive a power cut, if the store can tell.
+    fn sync(&self) -> Reply<'_, ()> {
+        ready(Ok(())).boxed()
+    }
+
+    fn now(&self) -> Timestamp;
+
+    /// It may be cheaper than `now`, and a few milliseconds behind.
+    fn coarse_now(&self) -> Timestamp {
+        self.now()
+    }
+
+    /// The time at which `rule` counts: `now`, unless the clock has stepped back.
+    fn steady_time(&self, rule: &Rule, now: Timestamp) -> Timestamp;
+
+    /// Why the store or a part of it is down.
+    fn outage(&self) -> Option<StoreError>;
+
+    /// Whether the part that holds `key` is known to be down.
+    fn is_down_at(&self, _key: Digest) -> bool {
+        self.outage().is_some()
+    }
+
+    /// The counts of `rule`, if the store has them in this process.
+    fn memory(&self, _rule: &Rule) -> Option<&MemoryStore> {
+        None
+    }
+
+    fn remote(&self) -> Option<&dyn Remote> {
+        None
+    }
+}
+
+/// A store in other processes, which other nodes change too, and whose parts can lose their data.
+pub(crate) trait Remote: Sync {
+    /// How many times a part was connected to.
+    fn connections(&self) -> u64;
+
+    /// One key in each part.
+    fn parts(&self) -> Vec<Digest>;
+
+    fn is_same_part(&self, a: Digest, b: Digest) -> bool;
+
+    /// Moves this node's mark in `part` on to `now`, unless it is older than `expected`.
+    fn mark(&self, part: Digest, expected: Option<Timestamp>, now: Timestamp) -> Reply<'_, Mark>;
+}
+
+/// What a part of a store has kept of a node's writes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mark {
+    Intact,
+    LostSince(Timestamp),
+    AllLost,
+}
+
+/// A store keeps a mark this long, so a node that was away for longer cannot tell a loss.
+pub(crate) const MARK_LIFE: std::time::Duration = std::time::Duration::from_secs(24 * 3600);

@@ -1,0 +1,176 @@
+//! What a store holds besides counts: rows of text, in a few kinds of table.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::change::Digest;
+use crate::Timestamp;
+use crate::rule::RuleId;
+
+/// About this many rows are read at a time, which holds a lock or Redis for under a millisecond.
+pub(crate) const PAGE_ROWS: usize = 512;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(crate) type RowKey = SmallVec<[u8; 16]>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Table {
+    /// Rows of which every node has a copy. A key is text, and a value is a JSON object that repeats
+    /// the key as `id`, and has the row's `expires`.
+    Feed,
+    /// Rows that are only ever read by their key, which is text.
+    Cells,
+    /// Rows about one window of one rule, with keys of 16 bytes. They last as long as the last of them.
+    Window { rule: RuleId, start: Timestamp },
+}
+
+impl Table {
+    pub const FEED_DIGEST: Digest = Digest([0xfd; 15]);
+
+    /// The row lies in the same part of a store as the counts of this digest.
+    pub fn digest_of(self, key: &[u8]) -> Digest {
+        match self {
+            Self::Feed => Self::FEED_DIGEST,
+            Self::Cells => Digest::of_key(key),
+            // 256 parts spread a table over a Cluster, and none is slow to free.
+            Self::Window { .. } => {
+                let mut bytes = [0xfc; 15];
+                bytes[0] = key.first().copied().unwrap_or(0);
+                Digest(bytes)
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Row {
+    pub table: Table,
+    pub key: RowKey,
+    pub value: String,
+    pub expires: Option<Timestamp>,
+    /// Whether to write it even if the table has its key.
+    pub replaces: bool,
+}
+
+impl Row {
+    pub fn new(table: Table, key: &[u8], value: String, expires: Option<Timestamp>) -> Self {
+        Self { table, key: RowKey::from_slice(key), value, expires, replaces: true }
+    }
+
+    pub fn unless_present(self) -> Self {
+        Self { replaces: false, ..self }
+    }
+
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
+    }
+}
+
+/// A place in a table. A table starts at 0, and any other number means something only to its store.
+pub(crate) type Cursor = u128;
+
+#[derive(Debug, Default)]
+pub(crate) struct Page {
+    pub rows: Vec<Row>,
+    /// Where to go on. In the feed, a later scan from here gives what has changed since.
+    pub next: Cursor,
+    pub has_more: bool,
+}
+
+impl Page {
+    /// For a store that reads a window's rows in order, and has read one more than a page if it could.
+    pub fn of_sorted(mut rows: Vec<Row>) -> Self {
+        let following = rows.drain(PAGE_ROWS.min(rows.len())..).next();
+        let next = following.and_then(|row| row.key.into_inner().ok()).map(Cursor::from_be_bytes);
+        Self { rows, next: next.unwrap_or(0), has_more: next.is_some() }
+    }
+}
+
+/// Tables in memory.
+#[derive(Default)]
+pub(crate) struct Rows {
+    tables: BTreeMap<Table, Contents>,
+    swept_at: Timestamp,
+}
+
+#[derive(Default)]
+struct Contents {
+    rows: BTreeMap<RowKey, Held>,
+    last_expiry: Timestamp,
+}
+
+struct Held {
+    value: Box<str>,
+    expires: Option<Timestamp>,
+    written_at: Timestamp,
+}
+
+impl Rows {
+    pub fn len(&self, table: Table) -> usize {
+        self.tables.get(&table).map_or(0, |contents| contents.rows.len())
+    }
+
+    pub fn put(&mut self, row: &Row, now: Timestamp) {
+        self.sweep(now);
+        let is_written = row.replaces || self.get(row.table, &row.key, now).is_none();
+        let contents = self.tables.entry(row.table).or_default();
+        contents.last_expiry = contents.last_expiry.max(row.expires.unwrap_or_default());
+        if is_written {
+            let held = Held { value: row.value[..].into(), expires: row.expires, written_at: now };
+            contents.rows.insert(row.key.clone(), held);
+        }
+    }
+
+    pub fn get(&self, table: Table, key: &[u8], now: Timestamp) -> Option<Row> {
+        let contents = self.tables.get(&table)?;
+        let row = contents.row(table, key, contents.rows.get(key)?);
+        (!row.has_expired(now)).then_some(row)
+    }
+
+    pub fn page(&self, table: Table, from: Cursor) -> Page {
+        let Some(contents) = self.tables.get(&table) else { return Page::default() };
+        let rows = contents.rows.range(RowKey::from(from.to_be_bytes())..).take(PAGE_ROWS + 1);
+        Page::of_sorted(rows.map(|(key, held)| contents.row(table, key, held)).collect())
+    }
+
+    pub fn written_since(&self, since: Timestamp) -> impl Iterator<Item = Row> {
+        self.tables.iter().flat_map(move |(table, contents)| {
+            let recent = contents.rows.iter().filter(move |(_, held)| held.written_at >= since);
+            recent.map(|(key, held)| contents.row(*table, key, held))
+        })
+    }
+
+    /// Frees what has expired, unless that was done a moment ago.
+    pub fn sweep(&mut self, now: Timestamp) {
+        if now.since(self.swept_at) < SWEEP_INTERVAL {
+            return;
+        }
+        self.swept_at = now;
+        self.tables.retain(|table, contents| match table {
+            Table::Window { .. } => now < contents.last_expiry,
+            Table::Feed | Table::Cells => {
+                contents.rows.retain(|_, held| held.expires.is_none_or(|expires| now < expires));
+                true
+            }
+        });
+    }
+}
+
+impl Contents {
+    fn row(&self, table: Table, key: &[u8], held: &Held) -> Row {
+        let is_window = matches!(table, Table::Window { .. });
+        let expires = if is_window { Some(self.last_expiry) } else { held.expires };
+        Row::new(table, key, held.value.to_string(), expires)
+    }
+}
+
+/// Leaves out the rows, which may hold secrets.
+impl std::fmt::Debug for Rows {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Rows").finish_non_exhaustive()
+    }
+}

@@ -20,7 +20,8 @@ pub(crate) type RowKey = SmallVec<[u8; 16]>;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Table {
     /// Rows of which every node has a copy. A key is text, and a value is a JSON object that repeats
-    /// the key as `id`, and has the row's `expires`.
+    /// the key as `id`, and has the row's `expires`. Of two with one key, that with the later
+    /// `created` stays.
     Feed,
     /// Rows that are only ever read by their key, which is text.
     Cells,

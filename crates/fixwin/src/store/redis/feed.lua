@@ -2,7 +2,7 @@
 --
 -- KEYS  The latest version; a hash of each row's JSON by id; the ids sorted by the version
 --       that last changed them; and the ids sorted by when they expire.
--- ARGV  'put' or 'put_new', an id, its JSON, and when it expires in epoch milliseconds, or '+inf'.
+-- ARGV  'put', an id, its JSON, and when it expires in epoch milliseconds, or '+inf'.
 --       Or 'read', a version and a count. The reply is the version that it reached, and the JSON of
 --       the rows that changed since the given one.
 local version_key, values, by_version, by_expiry = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
@@ -20,6 +20,10 @@ local function read(since, count)
   local ids = {}
   for i = 1, #changes, 2 do ids[#ids + 1] = changes[i] end
   return { string.format('%d', tonumber(changes[#changes])), call('hmget', values, unpack(ids)) }
+end
+
+local function created(json)
+  return json and tonumber(string.match(json, '"created":(%d+)')) or 0
 end
 
 local function put(id, json, expires)
@@ -40,13 +44,15 @@ local function put(id, json, expires)
 
   -- A version follows the clock, so that it still rises after Redis has lost its data.
   local version = string.format('%d', math.max(micros, (tonumber(call('get', version_key)) or 0) + 1))
-  call('hset', values, id, json)
+  -- A row that was long on its way leaves a later one in place, and nodes read that one again.
+  if created(json) >= created(call('hmget', values, id)[1]) then
+    call('hset', values, id, json)
+    call('zadd', by_expiry, expires, id)
+  end
   call('zadd', by_version, version, id)
-  call('zadd', by_expiry, expires, id)
   call('set', version_key, version)
   return 1
 end
 
 if ARGV[1] == 'read' then return read(ARGV[2], ARGV[3]) end
-if ARGV[1] == 'put_new' and call('hmget', values, ARGV[2])[1] then return 0 end
 return put(ARGV[2], ARGV[3], ARGV[4])

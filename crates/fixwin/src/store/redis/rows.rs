@@ -35,7 +35,7 @@ pub(super) async fn put(link: &Link, row: &Row) -> Result<(), StoreError> {
     let mut command;
     match table {
         Table::Feed => {
-            command = feed_script(link, if *replaces { "put" } else { "put_new" });
+            command = feed_script(link, "put");
             let expires = expires.map_or("+inf".to_owned(), |at| at.as_millis().to_string());
             command.arg(&key[..]).arg(value).arg(expires);
         }

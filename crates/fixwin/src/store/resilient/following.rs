@@ -84,7 +84,7 @@ impl Resilient {
             tracing::warn!("the store has lost data; putting back this node's copy");
             let rows = self.feed.rows_since(Timestamp::default()).into_iter();
             let lost = rows.filter(|row| missing.contains(&row.key) && !row.has_expired(now));
-            for batch in lost.flat_map(|row| Batch::own([Op::Put { row: row.unless_present() }])) {
+            for batch in lost.flat_map(|row| Batch::own([Op::Put { row }])) {
                 self.queue(&mut outbox, batch, false);
             }
         }

@@ -474,9 +474,9 @@ impl Resilient {
             self.feed_progress.write().await.start_again();
         }
         // A row in an emptied store is newer than this node's. One that outlived a failover is older.
-        let rows = [self.feed.rows_since(since), self.last_seen.rows_since(since)].concat();
-        let puts = rows.into_iter().map(|row| Row { replaces: mark != Mark::AllLost, ..row });
-        let puts = puts.map(|row| Op::Put { row }).collect();
+        let replaces = mark != Mark::AllLost;
+        let rows = self.last_seen.rows_since(since).into_iter().map(|row| Row { replaces, ..row });
+        let puts = rows.chain(self.feed.rows_since(since)).map(|row| Op::Put { row }).collect();
         let (now, mut sent) = (self.store.now(), 0);
         for ops in std::iter::once(puts).chain(self.last_seen.restorations(since)) {
             let live = ops.into_iter().filter(|op| !op.has_expired(now));

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-pub use fixwin::internal::{counted, delay, duration, grouped, whole, without_separators};
+pub use fixwin::policy::text::{counted, delay, duration, grouped, whole, without_separators};
 
 pub fn decimal(text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
     let number = without_separators(text).parse().ok().filter(|number| range.contains(number));

@@ -1,6 +1,6 @@
 //! The promises in `fixwin-fuzz`, on its seeds with random damage. `scripts/fuzz` searches harder.
 
-use fixwin::internal::Glob;
+use fixwin::policy::Glob;
 use fixwin_fuzz::{Target, forwarded, log, policy, receipt, response, values};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fixwin::internal::{Detail, Document};
+use fixwin::policy::{Detail, Document};
 use fixwin::{Backend, Engine, Policy, Timestamp, VirtualClock};
 use futures_executor::block_on;
 

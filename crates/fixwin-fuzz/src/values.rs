@@ -1,6 +1,6 @@
 //! The input is read as each of the short values: a path, a limit, a window and a Redis URL.
 
-use fixwin::internal::normalize_path;
+use fixwin::policy::text::normalize_path;
 use fixwin::{Limit, RedisOptions, Window};
 
 use crate::{Target, owned};

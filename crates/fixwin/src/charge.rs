@@ -25,7 +25,7 @@ pub struct Charge<'a> {
 
 /// What it means for the request when a charge does not fit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[doc(hidden)]
+#[non_exhaustive]
 pub enum Role {
     /// The request is refused.
     Required,

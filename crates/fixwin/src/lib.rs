@@ -53,6 +53,7 @@ pub mod admin {
 
     pub use crate::adjustments::{AdjustError, Adjustment, Change, Counter};
     pub use crate::engine::{Admin, Export, ExportError, KeyUsage};
+    pub use crate::policy::block::Block;
 }
 #[cfg(feature = "calendar")]
 mod calendar;
@@ -64,9 +65,6 @@ mod engine;
 mod error;
 #[cfg(feature = "http")]
 pub mod http;
-#[cfg(feature = "policy")]
-#[doc(hidden)]
-pub mod internal;
 mod judge;
 mod key;
 mod limit;

@@ -159,7 +159,6 @@ impl Usage {
     }
 
     /// Why an exceeded charge does not fit.
-    #[doc(hidden)]
     pub fn reason(&self) -> Reason {
         if self.banned {
             Reason::Ban

@@ -3,7 +3,8 @@ use std::path::PathBuf;
 
 use fixwin::Policy;
 use fixwin::http::parse_address;
-use fixwin::internal::{Detail, grouped};
+use fixwin::policy::Detail;
+use fixwin::policy::text::grouped;
 use fixwin::policy::{Attribute, Explanation};
 use http::header::AUTHORIZATION;
 

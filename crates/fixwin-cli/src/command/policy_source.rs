@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use fixwin::Limit;
-use fixwin::internal::{Document, without_separators};
+use fixwin::policy::Document;
+use fixwin::policy::text::without_separators;
 use fixwin::policy::{Attribute, InvalidFile, Policy};
 
 use super::WrongCall;

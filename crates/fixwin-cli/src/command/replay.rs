@@ -15,7 +15,7 @@ use crate::replay::formats::{Field, Format, Parser, Template};
 use crate::replay::{
     LineCounts, LogFile, Report, Sink, Survey, Trial, feed, report_page, suggestion_page, time_text,
 };
-use fixwin::internal::parse_range;
+use fixwin::policy::text::parse_range;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("work").args(["config", "limit", "suggest"]).required(true).multiple(true))]

@@ -1,7 +1,8 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use fixwin::internal::{Detail, counted, grouped};
+use fixwin::policy::Detail;
+use fixwin::policy::text::{counted, grouped};
 use fixwin::{Policy, Rule};
 use serde_json::{Value, json};
 

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use fixwin::internal::{Document, Glob, KeyPart, Mistake, PolicyRule, Shown, label};
 use fixwin::policy::InvalidFile;
+use fixwin::policy::text::label;
+use fixwin::policy::{Document, Glob, KeyPart, Mistake, PolicyRule, Shown};
 use fixwin::{Limit, Rule};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_saphyr::{DuplicateKeyPolicy, Spanned};

@@ -3,7 +3,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use fixwin::internal::Document;
+use fixwin::policy::Document;
 use fixwin::policy::InvalidFile;
 
 const MAX_FILES: usize = 1000;

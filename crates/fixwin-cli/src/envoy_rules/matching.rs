@@ -1,6 +1,6 @@
 use std::iter::once;
 
-use fixwin::internal::{CounterKey, KeyPart, KeyValues, PolicyRule, Shown};
+use fixwin::policy::{CounterKey, KeyPart, KeyValues, PolicyRule, Shown};
 use smallvec::SmallVec;
 
 use super::{Choices, Descriptor, EnvoyRules, RateLimit};

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use self::file::read_files;
 pub use self::matching::{Entries, Match, counter_key};
 pub use self::unit::Unit;
-use fixwin::internal::{Glob, PolicyRule};
+use fixwin::policy::{Glob, PolicyRule};
 
 #[derive(Default)]
 pub struct EnvoyRules {

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fixwin::internal::{Action, CounterKey, PolicyRule};
+use fixwin::policy::{Action, CounterKey, PolicyRule};
 use fixwin::policy::{Plan, PlannedCharge};
 use fixwin::{
     Backend, Decision, Engine, Key, Limit, Policy, Reason, Rule, Timestamp, Usage, VirtualClock,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fixwin::Limit;
-use fixwin::internal::Meter;
+use fixwin::policy::Meter;
 use fixwin::policy::{Attribute, Plan};
 
 use super::formats::Logged;

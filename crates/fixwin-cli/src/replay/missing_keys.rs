@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fixwin::internal::PolicyRule;
+use fixwin::policy::PolicyRule;
 use fixwin::policy::{Ambiguous, Plan};
 
 use crate::number::counted;

@@ -6,7 +6,6 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
-use fixwin::policy::PlannedCharge;
 use fixwin::{Policy, Timestamp, Usage};
 use foldhash::HashMap;
 use serde::Serialize;
@@ -16,7 +15,8 @@ use super::time_text;
 use super::timeline::Timeline;
 use crate::log::value_digest;
 use crate::number::{counted, grouped};
-use fixwin::internal::{CounterKey, KeyDigest, PolicyRule, label};
+use fixwin::policy::text::label;
+use fixwin::policy::{CounterKey, KeyDigest, PlannedCharge, PolicyRule};
 
 const MOST_REFUSED: usize = 10;
 const MAX_LISTED_KEYS: usize = 1000;

@@ -12,7 +12,7 @@ use super::missing_keys::CURE;
 use super::timeline::Timeline;
 use super::{LineCounts, Sink};
 use crate::number::{counted, grouped, rounded};
-use fixwin::internal::KeyDigest;
+use fixwin::policy::KeyDigest;
 
 /// The shares of clients to leave unrefused, in thousandths.
 const SHARES: [usize; 3] = [990, 999, 1000];

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fixwin::internal::{Meter, Request};
 use fixwin::policy::Plan;
+use fixwin::policy::{Meter, Request};
 use fixwin::{Backend, Engine, Policy, Timestamp, VirtualClock};
 use foldhash::HashMap;
 use futures_executor::block_on;

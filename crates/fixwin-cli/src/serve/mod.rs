@@ -33,7 +33,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
-use fixwin::internal::{Detail, Document};
+use fixwin::policy::{Detail, Document};
 use fixwin::{Backend, Policy};
 use rustls::ServerConfig;
 use tokio::time::Instant;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use fixwin::internal::PolicyRule;
+use fixwin::policy::PolicyRule;
 use fixwin::{Backend, Engine, Policy};
 
 use super::observe::{DecisionLog, Metrics, RuleSource};

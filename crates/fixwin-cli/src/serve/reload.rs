@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fixwin::Policy;
-use fixwin::internal::{Detail, Document};
 use fixwin::policy::InvalidFile;
+use fixwin::policy::{Detail, Document};
 use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fixwin::internal::host_of;
+use fixwin::http::host_of;
 use futures_util::FutureExt;
 use http::header::{ALLOW, ORIGIN};
 use http::{Method, Request, StatusCode};

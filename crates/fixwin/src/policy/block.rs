@@ -18,10 +18,10 @@ const MAX_CLAUSES: usize = 8;
 const MAX_PATTERNS: usize = 100;
 const MAX_PATTERN_BYTES: usize = 256;
 
-/// Matches a request if all of its clauses do.
+/// Which requests an operator has blocked. It matches a request as a rule's `when` does, but keeps
+/// a value that may be a secret only as a digest.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "Stored", into = "Stored")]
-#[doc(hidden)]
 pub struct Block {
     stored: Stored,
     clauses: Arc<[Clause]>,
@@ -44,7 +44,12 @@ struct Clause {
 }
 
 impl Block {
-    /// `policy` says which attributes are no secret. An error starts with the attribute's name.
+    /// A block of the requests in which each attribute named in `written` matches one of its
+    /// patterns. `policy` says which attributes are no secret.
+    ///
+    /// # Errors
+    /// If a name or a pattern is invalid, or there are too few or too many. An error about one
+    /// attribute's values starts with its name.
     pub fn new(policy: &Policy, written: Vec<(String, Vec<String>)>) -> Result<Self, String> {
         if !(1..=MAX_CLAUSES).contains(&written.len()) {
             return Err(format!("name 1 to {MAX_CLAUSES} attributes"));

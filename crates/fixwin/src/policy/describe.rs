@@ -15,8 +15,8 @@ use crate::{OnStoreError, Window};
 const MAX_LISTED: usize = 5;
 
 /// Who will read a description.
-#[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Detail {
     /// A log, page or report: values that may be secrets are digests, and long lists are cut short.
     ForLog,
@@ -37,7 +37,6 @@ impl Detail {
     }
 }
 
-#[doc(hidden)]
 impl Policy {
     /// What `rule` enforces, for a log, page or report.
     pub fn describe(&self, rule: &PolicyRule) -> Vec<String> {
@@ -81,6 +80,7 @@ impl Policy {
         lines
     }
 
+    /// Each entry of `exempt`, in words.
     pub fn exemptions(&self, detail: Detail) -> Vec<String> {
         self.exempt.iter().map(|condition| condition.describe(detail)).collect()
     }

@@ -58,7 +58,8 @@ impl Policy {
         self.explain_in(Detail::ForLog, source)
     }
 
-    #[doc(hidden)]
+    /// As [`explain`](Self::explain), in the given detail. With [`Detail::QuotingTheFile`] the
+    /// result may hold secrets.
     pub fn explain_in(&self, detail: Detail, source: &(impl Source + ?Sized)) -> Explanation {
         let request = Request::read(self, source);
         let jwt_error = std::cfg_select! {

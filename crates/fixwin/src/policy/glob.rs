@@ -6,7 +6,6 @@ use smallvec::SmallVec;
 use super::anchor::Anchor;
 
 /// A pattern in which `*` is any run of bytes. Matching takes time linear in the text and the pattern.
-#[doc(hidden)]
 #[derive(Clone)]
 pub struct Glob {
     pattern: SmallVec<[u8; 24]>,
@@ -15,6 +14,7 @@ pub struct Glob {
 }
 
 impl Glob {
+    /// Any bytes are a valid pattern. Only `*` is special, and it cannot be escaped.
     pub fn new(pattern: &[u8]) -> Self {
         let mut pattern = pattern.to_vec();
         pattern.dedup_by(|byte, previous| *byte == b'*' && *previous == b'*');
@@ -22,6 +22,7 @@ impl Glob {
         Self { pattern: pattern.into(), stars }
     }
 
+    /// Whether the whole of `text` matches. Case counts.
     pub fn matches(&self, text: &[u8]) -> bool {
         let Some((first_star, last_star)) = self.stars else { return *self.pattern == *text };
         let prefix = &self.pattern[..first_star];

@@ -6,12 +6,15 @@ use http::{HeaderMap, HeaderValue, Method, Uri};
 use super::{Attribute, Source};
 use crate::http::Client;
 
-/// A request as the middleware or the proxy received it.
-#[doc(hidden)]
+/// An HTTP request, as a [`Source`] of attributes.
 pub struct HttpRequest<'a> {
+    /// The request's method.
     pub method: &'a Method,
+    /// The request's target, with its query.
     pub uri: &'a Uri,
+    /// The request's headers.
     pub headers: &'a HeaderMap,
+    /// Who sent the request, if that is known. It supplies `ip`.
     pub client: Option<Client>,
     /// The fields that were found in the body, if it was read.
     pub body: &'a [(Attribute, String)],
@@ -41,6 +44,8 @@ impl Source for HttpRequest<'_> {
 }
 
 /// The host that a request is for. HTTP/2 sends it in the URI, which then beats the `Host` header.
+///
+/// Needs the `policy` feature.
 pub fn host_of<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> Option<&'a [u8]> {
     match uri.authority() {
         Some(authority) => authority.as_str().rsplit('@').next().map(str::as_bytes),

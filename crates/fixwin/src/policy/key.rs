@@ -38,15 +38,15 @@ pub(super) fn digest(bytes: &[u8]) -> KeyDigest {
 ///
 /// The digest of these bytes is part of the format of stored keys, so they must never change.
 #[derive(Clone, Default)]
-#[doc(hidden)]
 pub struct KeyValues(SmallVec<[u8; 32]>);
 
 impl KeyValues {
-    pub fn push(&mut self, value: &[u8]) {
+    pub(crate) fn push(&mut self, value: &[u8]) {
         self.0.extend_from_slice(&(value.len() as u32).to_be_bytes());
         self.0.extend_from_slice(value);
     }
 
+    /// The values, in order.
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || {
@@ -57,6 +57,7 @@ impl KeyValues {
         })
     }
 
+    /// The digest that a store knows the key by.
     pub fn digest(&self) -> KeyDigest {
         digest(&self.0)
     }
@@ -72,7 +73,6 @@ impl<V: AsRef<[u8]>> FromIterator<V> for KeyValues {
 
 /// Which of a rule's counters a charge goes to.
 #[derive(Clone)]
-#[doc(hidden)]
 pub enum CounterKey {
     /// The one counter for everybody.
     Shared,
@@ -85,7 +85,7 @@ pub enum CounterKey {
 }
 
 impl CounterKey {
-    /// The bytes that the store knows the key by.
+    /// The bytes that the store knows the key by. The shared counter has none.
     pub fn bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Shared => None,
@@ -94,6 +94,7 @@ impl CounterKey {
         }
     }
 
+    /// The digest, if this is a policy's key.
     pub fn digest(&self) -> Option<KeyDigest> {
         match self {
             Self::Digest(digest, _) | Self::Labelled(digest, _) => Some(*digest),
@@ -143,16 +144,18 @@ impl fmt::Debug for CounterKey {
 
 /// One of the values that make up a rule's keys.
 #[derive(Debug, Clone)]
-#[doc(hidden)]
 pub struct KeyPart {
+    /// What the value is called. In a policy, that is the attribute's name.
     pub name: String,
+    /// How the value appears in logs, pages and reports.
     pub shown: Shown,
 }
 
 /// How a value appears in logs, pages and reports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[doc(hidden)]
+#[non_exhaustive]
 pub enum Shown {
+    /// It is no secret.
     AsText,
     /// It may be a secret.
     AsDigest,
@@ -160,7 +163,8 @@ pub enum Shown {
     Not,
 }
 
-/// A short digest, or else the text with control characters escaped, so it cannot steer a terminal.
+/// A value, fit for a log: a short digest such as `#82b79bc2`, unless `may_show`. Then it is the
+/// first 120 bytes of the text, with control characters escaped so that it cannot steer a terminal.
 pub fn label(value: &[u8], may_show: bool) -> String {
     const MAX_BYTES: usize = 120;
     if !may_show {

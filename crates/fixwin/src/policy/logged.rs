@@ -3,7 +3,6 @@
 use super::{Attribute, PlannedCharge, Policy};
 use crate::{Reason, Usage};
 
-#[doc(hidden)]
 impl PlannedCharge {
     /// Why this charge did not fit, given its exceeded `usage`. A shadow rule has a reason too.
     pub fn reason(&self, usage: &Usage) -> Reason {
@@ -11,7 +10,6 @@ impl PlannedCharge {
     }
 }
 
-#[doc(hidden)]
 impl Policy {
     /// The attribute of each clause in `exempt`, `when`, `unless` and `overrides`, with repeats.
     pub fn attributes_in_conditions(&self) -> impl Iterator<Item = &Attribute> {

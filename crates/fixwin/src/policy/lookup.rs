@@ -9,7 +9,6 @@ use super::rule::PolicyRule;
 use super::{Attribute, PlannedCharge, Policy};
 use crate::OnStoreError;
 
-#[doc(hidden)]
 impl Policy {
     /// The charge of `key` under `rule`, at the limit that `request` gets.
     pub fn charge_of_key(
@@ -53,7 +52,6 @@ impl Policy {
     }
 }
 
-#[doc(hidden)]
 impl PlannedCharge {
     /// The condition of the override that set the limit, fit for a page.
     pub fn override_condition(&self) -> Option<String> {

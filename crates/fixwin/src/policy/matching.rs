@@ -46,7 +46,7 @@ impl Policy {
     }
 
     pub(crate) fn has_exemptions(&self) -> bool {
-        self.exempt.get(0).is_some()
+        !self.exempt.is_empty()
     }
 
     pub(crate) fn is_exempt(&self, source: &(impl Source + ?Sized)) -> bool {
@@ -76,7 +76,6 @@ impl Policy {
     }
 }
 
-#[doc(hidden)]
 impl Policy {
     /// A plan with no charges, which is answered as this policy says.
     pub fn empty_plan(&self) -> Plan {
@@ -84,6 +83,10 @@ impl Policy {
         Plan { headers, refusal: self.refusal.clone(), ..Plan::default() }
     }
 
+    /// As [`plan`](Self::plan), for a request that this policy has already [read](Request::read).
+    ///
+    /// # Errors
+    /// If the request has two different values for the key of an enforced rule.
     #[inline]
     pub fn plan_request(&self, request: &Request<'_>) -> Result<Plan, Ambiguous> {
         let mut plan = self.empty_plan();

@@ -12,9 +12,10 @@ use super::{Plan, PlannedCharge};
 /// The address of a rule, and a key's digest.
 type CounterId = (usize, Option<KeyDigest>);
 
-/// Adds to one plan, and remembers where that has each counter.
+/// Joins the plans for several descriptions of one request, such as Envoy's descriptors.
+///
+/// It remembers where one plan has each counter, so use a new merger for each plan.
 #[derive(Debug, Default)]
-#[doc(hidden)]
 pub struct Merger {
     /// A counter has a charge for each kind of action.
     positions: HashMap<CounterId, SmallVec<[usize; 2]>>,

@@ -4,8 +4,9 @@ use super::number::grouped;
 
 /// Something that rules count instead of requests, such as tokens.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[doc(hidden)]
+#[non_exhaustive]
 pub struct Meter {
+    /// The name that rules and callers know the meter by.
     pub name: String,
     /// What is charged up front when the caller names no amount.
     pub estimate: u64,
@@ -15,8 +16,8 @@ pub struct Meter {
 
 /// The part of a response that says what the request used.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[doc(hidden)]
 pub enum AmountSource {
+    /// The number in this header.
     Header(HeaderName),
     /// The sum of the numbers at these paths. `usage.total_tokens` is `["usage", "total_tokens"]`.
     Json(Vec<Vec<String>>),

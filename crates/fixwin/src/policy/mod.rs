@@ -16,12 +16,12 @@ mod anchor;
 pub(crate) mod attribute;
 pub(crate) mod block;
 mod compile;
-pub(crate) mod condition;
-pub(crate) mod describe;
+mod condition;
+mod describe;
 mod explain;
 mod file;
 mod first_match;
-pub(crate) mod glob;
+mod glob;
 pub(crate) mod http_request;
 pub(crate) mod index;
 #[cfg(feature = "jwt")]
@@ -30,17 +30,18 @@ pub(crate) mod key;
 mod logged;
 mod lookup;
 mod matching;
-pub(crate) mod merge;
+mod merge;
 pub(crate) mod meter;
-pub(crate) mod normalize;
-pub(crate) mod number;
+mod normalize;
+mod number;
 pub(crate) mod plan;
 pub(crate) mod refusal;
-pub(crate) mod request;
+mod request;
 pub(crate) mod rule;
 mod schema;
+pub mod text;
 pub(crate) mod wait;
-pub(crate) mod yaml;
+mod yaml;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -51,19 +52,23 @@ use http::header::AUTHORIZATION;
 
 pub use self::attribute::Attribute;
 use self::condition::Condition;
+pub use self::describe::Detail;
 pub use self::explain::{Explanation, RuleExplanation};
 use self::first_match::FirstMatch;
-pub use self::key::key;
-use self::key::{KeyPart, Shown};
+pub use self::glob::Glob;
+pub use self::http_request::HttpRequest;
+pub use self::key::{CounterKey, KeyDigest, KeyPart, KeyValues, Shown, key};
 pub use self::matching::Ambiguous;
-use self::meter::Meter;
-pub use self::plan::{Plan, PlannedCharge};
-use self::refusal::{Origins, Refusal};
-pub use self::request::Source;
-use self::rule::PolicyRule;
-use self::yaml::Document;
-pub use self::yaml::InvalidFile;
+pub use self::merge::Merger;
+pub use self::meter::{AmountSource, Meter};
+pub use self::plan::{Action, Plan, PlannedCharge};
+pub use self::refusal::Origins;
+use self::refusal::Refusal;
+pub use self::request::{Request, Source};
+pub use self::rule::PolicyRule;
+pub use self::yaml::{Document, InvalidFile, Mistake};
 use crate::OnStoreError;
+pub use crate::charge::Role;
 use crate::http::{HeaderStyle, TrustedProxies};
 
 /// A position in the policy's list of attributes.
@@ -141,12 +146,13 @@ impl Policy {
     }
 }
 
-#[doc(hidden)]
 impl Policy {
+    /// The rules, in the order of the file.
     pub fn rules(&self) -> &[Arc<PolicyRule>] {
         &self.rules
     }
 
+    /// The rule of this name.
     pub fn rule(&self, name: &str) -> Option<&Arc<PolicyRule>> {
         self.rules.get(*self.positions_by_name.get(name)?)
     }
@@ -155,27 +161,32 @@ impl Policy {
         self.rules.get(*self.positions_by_id.get(&id)?)
     }
 
+    /// Every meter that the policy declares, or that a rule names.
     pub fn meters(&self) -> &[Arc<Meter>] {
         &self.meters
     }
 
+    /// The meter of this name.
     pub fn meter(&self, name: &str) -> Option<&Arc<Meter>> {
         self.meters.iter().find(|meter| meter.name == name)
     }
 
+    /// Every attribute that the policy looks at.
     pub fn attributes(&self) -> &[Attribute] {
         &self.attributes
     }
 
-    /// The top-level `allow_origins`.
+    /// The `allow_origins` of the top-level `refusal`.
     pub fn allowed_origins(&self) -> Option<&Origins> {
         self.refusal.as_ref()?.allow_origins.as_ref()
     }
 
+    /// The path at which the proxy tells a client its usage, for free.
     pub fn status_path(&self) -> Option<&str> {
         self.status_path.as_deref()
     }
 
+    /// Replaces the trusted proxies. The policy's header stays, unless they name their own.
     pub fn set_trusted_proxies(&mut self, trusted_proxies: TrustedProxies) {
         self.trusted_proxies = trusted_proxies.or_header_of(&self.trusted_proxies).into_owned();
     }

@@ -49,15 +49,15 @@ impl Default for Plan {
 /// One rule's part of a [`Plan`].
 #[derive(Debug, Clone)]
 pub struct PlannedCharge {
-    #[doc(hidden)]
+    /// The rule that is charged, with what the policy adds to it.
     pub rule: Arc<PolicyRule>,
-    #[doc(hidden)]
+    /// Which of the rule's counters is charged.
     pub key: CounterKey,
-    #[doc(hidden)]
+    /// The limit for this request, before what operators have adjusted.
     pub limit: u64,
-    #[doc(hidden)]
+    /// What the charge does to the counter.
     pub action: Action,
-    #[doc(hidden)]
+    /// What it means for the request if the charge does not fit.
     pub role: Role,
     /// The position of the override that set the limit.
     pub(super) override_index: Option<usize>,
@@ -67,7 +67,6 @@ pub struct PlannedCharge {
 
 /// What a charge does to its counter.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[doc(hidden)]
 pub enum Action {
     /// Adds these units, if the whole request fits.
     Spend(u64),
@@ -121,8 +120,9 @@ impl Plan {
     }
 }
 
-#[doc(hidden)]
 impl Plan {
+    /// Adds a charge. If its rule has a `wait`, the rules' own waits replace any that
+    /// [`wait`](Self::wait) has set.
     pub fn push(&mut self, charge: PlannedCharge) {
         if !charge.rule.wait.is_zero() {
             self.wait = Wait::ByRule;
@@ -130,6 +130,7 @@ impl Plan {
         self.charges.push(charge);
     }
 
+    /// The [`charges`](Self::charges), to change before an engine decides on the plan.
     pub fn charges_mut(&mut self) -> &mut [PlannedCharge] {
         &mut self.charges
     }
@@ -137,7 +138,6 @@ impl Plan {
 
 impl PlannedCharge {
     /// The charge of a request that costs 1 and names no amounts, at the rule's own limit.
-    #[doc(hidden)]
     pub fn new(rule: &Arc<PolicyRule>, key: CounterKey) -> Self {
         let amount = rule.meter.as_ref().map_or(1, |meter| meter.estimate);
         Self {
@@ -191,7 +191,6 @@ impl PlannedCharge {
     }
 
     /// The units that this rule charges for a cost, or for an amount of its meter.
-    #[doc(hidden)]
     pub fn units_for(&self, cost: u64) -> u64 {
         cost.saturating_mul(self.rule.cost)
     }

@@ -59,7 +59,6 @@ impl Template {
 
 /// The origins whose pages may read a refusal. `*` is any origin, but without cookies.
 #[derive(Debug, Clone)]
-#[doc(hidden)]
 pub struct Origins(pub(super) Vec<String>);
 
 impl Origins {

@@ -45,7 +45,6 @@ where
 
 /// The attributes of one request that a policy looks at, each normalised.
 #[derive(Default)]
-#[doc(hidden)]
 pub struct Request<'a> {
     /// Sorted by attribute.
     values: SmallVec<[(AttributeIndex, Value<'a>); 4]>,
@@ -66,6 +65,7 @@ pub(super) enum Value<'a> {
 }
 
 impl<'a> Request<'a> {
+    /// Reads from `source` what `policy` looks at. Use the result only with that policy.
     pub fn read(policy: &Policy, source: &'a (impl Source + ?Sized)) -> Self {
         let mut request = Self::default();
         #[cfg(feature = "jwt")]
@@ -90,6 +90,8 @@ impl<'a> Request<'a> {
         request
     }
 
+    /// Whether the request has a value for the attribute at this position of
+    /// [`Policy::attributes`].
     pub fn has(&self, attribute: AttributeIndex) -> bool {
         self.values(attribute).next().is_some()
     }

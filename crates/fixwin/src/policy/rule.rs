@@ -15,8 +15,8 @@ use crate::Rule;
 
 /// A [`Rule`], and what a policy adds to it: which requests it applies to, and at what cost.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct PolicyRule {
+    /// The name, limit and other settings that a store counts by.
     pub rule: Rule,
     /// What pages call the rule, if its name may hold a secret.
     pub safe_name: Option<String>,
@@ -29,7 +29,7 @@ pub struct PolicyRule {
     /// The longest that the rule holds a request which it would refuse.
     pub wait: Duration,
     /// How long a key is banned for its first offence, its second and so on. The last repeats.
-    pub ban: Vec<Duration>,
+    pub(crate) ban: Vec<Duration>,
     pub(crate) refusal: Option<Arc<Refusal>>,
     /// Multiplies the request's cost, or the meter's amount.
     pub(super) cost: u64,
@@ -77,6 +77,7 @@ impl PolicyRule {
         }
     }
 
+    /// The rule's name. For a log or a page, use [`label`](Self::label).
     pub fn name(&self) -> &str {
         self.rule.name()
     }
@@ -93,15 +94,17 @@ impl PolicyRule {
 
     /// Whether the response can change what a request is charged.
     #[inline]
-    pub fn is_corrected_later(&self) -> bool {
+    pub(crate) fn is_corrected_later(&self) -> bool {
         self.meter.is_some() || !self.free_statuses.is_empty()
     }
 
+    /// Whether the rule has a counter with no key: for everybody, or for the requests that lack one.
     pub fn has_shared_counter(&self) -> bool {
         self.key_parts.is_empty() || self.missing == Missing::Shared
     }
 
-    /// Whether the key or any condition of this rule reads the attribute at this position.
+    /// Whether the key or any condition of this rule reads the attribute at this position of
+    /// [`Policy::attributes`](super::Policy::attributes).
     pub fn looks_at(&self, attribute: AttributeIndex) -> bool {
         let mut clauses = self.conditions().flat_map(|condition| &condition.clauses);
         self.per.contains(&attribute) || clauses.any(|clause| clause.index == attribute)

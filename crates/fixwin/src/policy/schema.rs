@@ -16,9 +16,8 @@ use crate::window::UNITS;
 
 pub const MAX_AMOUNT: u64 = Limit::MAX_AMOUNT;
 
-#[doc(hidden)]
 impl Policy {
-    /// In draft 7, which editors support best.
+    /// The JSON Schema of a policy file, in draft 7, which editors support best.
     pub fn json_schema() -> serde_json::Value {
         SchemaSettings::draft07().into_generator().into_root_schema_for::<PolicyFile>().into()
     }

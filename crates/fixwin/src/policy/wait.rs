@@ -55,7 +55,7 @@ impl Plan {
     }
 }
 
-/// Reads the `wait` of a rule or of a check.
+/// Reads the `wait` of a rule or of a check: from 0 to [`Plan::MAX_WAIT`].
 pub fn parse_wait(text: &str) -> Result<Duration, String> {
     let wait = number::delay(text).ok().filter(|wait| *wait <= Plan::MAX_WAIT);
     let most = Plan::MAX_WAIT.as_secs();

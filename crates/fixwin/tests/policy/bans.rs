@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use fixwin::admin::{Adjustment, Change, Counter};
-use fixwin::internal::Block;
+use fixwin::admin::{Adjustment, Block, Change, Counter};
 use fixwin::{Backend, Decision, Engine, Reason, Timestamp, VirtualClock};
 use pollster::block_on;
 

@@ -1,7 +1,7 @@
 //! Who the client is: its token, its address, the case of its values and the need for its body.
 
-use fixwin::admin::{Adjustment, Change};
-use fixwin::internal::{Block, KeyValues};
+use fixwin::admin::{Adjustment, Block, Change};
+use fixwin::policy::KeyValues;
 use fixwin::policy::Policy;
 use fixwin::{Engine, MemoryStore};
 use http::HeaderMap;

@@ -1,7 +1,7 @@
 use std::fs;
 
 use fixwin::Policy;
-use fixwin::internal::Document;
+use fixwin::policy::Document;
 
 use crate::parse;
 

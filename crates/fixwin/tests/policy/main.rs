@@ -12,7 +12,7 @@ mod refusals;
 mod secrets;
 mod warnings;
 
-use fixwin::internal::Document;
+use fixwin::policy::Document;
 use fixwin::policy::{InvalidFile, Policy};
 
 fn parse(text: &str) -> Result<Policy, InvalidFile> {

@@ -1,4 +1,4 @@
-use fixwin::internal::KeyDigest;
+use fixwin::policy::KeyDigest;
 use fixwin::policy::{Ambiguous, Plan, PlannedCharge, Policy};
 use fixwin::{MemoryStore, Timestamp};
 

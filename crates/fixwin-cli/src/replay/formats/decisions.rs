@@ -1,7 +1,7 @@
 //! The lines that `fixwin serve --decision-log` writes.
 
 use fixwin::http::IpNet;
-use fixwin::internal::Action;
+use fixwin::policy::Action;
 use fixwin::policy::{Attribute, Plan};
 use fixwin::{Limit, Reason};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};

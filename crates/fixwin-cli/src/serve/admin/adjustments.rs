@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fixwin::admin::{AdjustError, Adjustment, Change, Counter};
-use fixwin::internal::Block;
+use fixwin::admin::{AdjustError, Adjustment, Block, Change, Counter};
 use fixwin::{Policy, Timestamp};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};

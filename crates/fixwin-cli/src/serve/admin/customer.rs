@@ -1,8 +1,8 @@
 //! Everything about one client: its counters, their limits, and what refuses it.
 
 use fixwin::admin::Change;
-use fixwin::internal::{KeyPart, Shown};
 use fixwin::policy::{Attribute, PlannedCharge};
+use fixwin::policy::{KeyPart, Shown};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

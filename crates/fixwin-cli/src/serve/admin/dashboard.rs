@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use fixwin::internal::{CounterKey, Detail, Shown};
 use fixwin::policy::PlannedCharge;
+use fixwin::policy::{CounterKey, Detail, Shown};
 use fixwin::{Engine, OnStoreError};
 use http::StatusCode;
 use serde_json::{Value, json};

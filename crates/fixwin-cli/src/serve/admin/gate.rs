@@ -2,13 +2,12 @@
 
 use std::net::SocketAddr;
 
-use fixwin::http::parse_address;
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::uri::Authority;
 use http::{Request, StatusCode};
 
 use crate::serve::reply::Problem;
-use fixwin::internal::host_of;
+use fixwin::http::{host_of, parse_address};
 
 pub enum Gate {
     /// Kept as a digest, because those compare in constant time.

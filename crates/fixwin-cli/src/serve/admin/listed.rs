@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use fixwin::internal::{CounterKey, KeyDigest};
+use fixwin::policy::{CounterKey, KeyDigest};
 
 use super::rules::{Rules, SourcedRule};
 use crate::serve::node::Node;

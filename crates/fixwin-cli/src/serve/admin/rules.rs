@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use fixwin::Policy;
-use fixwin::internal::{Action, CounterKey, Detail, PolicyRule, Request};
 use fixwin::policy::PlannedCharge;
+use fixwin::policy::{Action, CounterKey, Detail, PolicyRule, Request};
 use http::StatusCode;
 
 use crate::envoy_rules::EnvoyRules;

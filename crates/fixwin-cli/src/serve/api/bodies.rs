@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fixwin::internal::parse_wait;
+use fixwin::policy::text::parse_wait;
 use fixwin::{Limit, Receipt};
 use http::StatusCode;
 use serde::{Deserialize, Serialize, Serializer};

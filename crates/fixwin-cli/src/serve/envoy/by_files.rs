@@ -1,6 +1,6 @@
 //! Answers from rule files, as envoyproxy/ratelimit does.
 
-use fixwin::internal::{Action, Role};
+use fixwin::policy::{Action, Role};
 use fixwin::policy::{Plan, PlannedCharge};
 use serde_json::{Map, Value};
 use smallvec::SmallVec;

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use fixwin::Decision;
-use fixwin::internal::Merger;
+use fixwin::policy::Merger;
 use fixwin::policy::{Ambiguous, Attribute, Plan};
 use http::header::ORIGIN;
 use http::{HeaderMap, HeaderName, HeaderValue, Response};

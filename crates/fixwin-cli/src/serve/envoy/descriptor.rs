@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use fixwin::internal::{Action, PolicyRule};
 use fixwin::policy::PlannedCharge;
+use fixwin::policy::{Action, PolicyRule};
 use fixwin::{Decision, Limit, Rule, Window};
 
 use super::proto::{Code, CurrentLimit, Descriptor, RateLimitRequest, Status};

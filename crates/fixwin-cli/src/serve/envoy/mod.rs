@@ -11,7 +11,7 @@ mod proto;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use fixwin::internal::Document;
+use fixwin::policy::Document;
 use fixwin::policy::InvalidFile;
 
 use self::descriptor::OwnLimits;

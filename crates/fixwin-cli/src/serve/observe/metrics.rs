@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fixwin::internal::Action;
+use fixwin::policy::Action;
 use fixwin::policy::Plan;
 use fixwin::{Backend, Decision, Observer};
 use parking_lot::Mutex;

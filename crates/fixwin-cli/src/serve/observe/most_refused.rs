@@ -1,6 +1,6 @@
 use std::cmp::Reverse;
 
-use fixwin::internal::KeyDigest;
+use fixwin::policy::KeyDigest;
 
 const CAPACITY: usize = 64;
 const FORGET_AFTER_SECONDS: u32 = 600;

@@ -1,6 +1,6 @@
 //! When each key was last refused, and why.
 
-use fixwin::internal::KeyDigest;
+use fixwin::policy::KeyDigest;
 use fixwin::policy::PlannedCharge;
 use fixwin::{Rule, Timestamp, Usage};
 use foldhash::HashMap;

@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use fixwin::Decision;
-use fixwin::internal::{Action, PolicyRule};
 use fixwin::policy::Plan;
+use fixwin::policy::{Action, PolicyRule};
 use foldhash::HashMap;
 
 use super::RuleStats;

@@ -6,8 +6,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use fixwin::internal::fold_case;
 use fixwin::policy::Attribute;
+use fixwin::policy::text::fold_case;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, Request};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};

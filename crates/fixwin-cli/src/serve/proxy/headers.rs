@@ -5,8 +5,7 @@ use http::header::{CONNECTION, COOKIE, Entry, FORWARDED, GetAll, HOST, TRANSFER_
 use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Version};
 use smallvec::SmallVec;
 
-use fixwin::http::TrustedProxies;
-use fixwin::internal::host_of;
+use fixwin::http::{TrustedProxies, host_of};
 
 use crate::serve::reply::Problem;
 

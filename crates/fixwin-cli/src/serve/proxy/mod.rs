@@ -31,8 +31,8 @@ use super::node::Node;
 use super::reply::{Problem, Reply};
 use super::transport::watchdog::InFlight;
 use fixwin::Admission;
-use fixwin::http::Client;
-use fixwin::internal::{HttpRequest, grpc_error_for_client};
+use fixwin::http::{Client, grpc_error_for_client};
+use fixwin::policy::HttpRequest;
 use fixwin::policy::{Attribute, Plan};
 
 type RelayedBody = Either<Incoming, Full<Bytes>>;

@@ -44,8 +44,11 @@ pub(super) const ON_STORE_ERROR: &[(&str, OnStoreError)] = &[
     ("refuse", OnStoreError::Refuse),
 ];
 
-#[doc(hidden)]
 impl Policy {
+    /// Reads a policy from the text of a file.
+    ///
+    /// # Errors
+    /// If it is not a valid policy. The message names the line and field.
     pub fn parse(document: &Document) -> Result<Self, InvalidFile> {
         // So that patterns such as `no`, `007` and `1_0` stay the text that was written.
         let options = serde_saphyr::options! {

@@ -115,8 +115,8 @@ impl Policy {
         self.load_keys();
     }
 
-    /// For a replay, which must not call the issuer, and whose tokens have expired.
-    #[doc(hidden)]
+    /// Drops the policy's `jwt` field, so that no token is verified. This is for a replay, which
+    /// must not call the issuer, and whose tokens have expired.
     pub fn ignore_tokens(&mut self) {
         self.jwt = None;
     }

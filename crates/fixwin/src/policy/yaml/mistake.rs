@@ -19,7 +19,6 @@ pub struct InvalidFile {
 
 impl InvalidFile {
     /// An error about a file as a whole.
-    #[doc(hidden)]
     pub fn new(file_name: impl Display, cause: impl Display) -> Self {
         let message = format!("{file_name}: {cause}");
         Self { for_log: message.clone(), quoting: message }
@@ -41,7 +40,6 @@ impl fmt::Debug for InvalidFile {
 ///
 /// Put text from the file into a message only with `{:?}`. The form for logs has the word "this" in
 /// place of whatever stands in double quotes.
-#[doc(hidden)]
 pub struct Mistake {
     /// Counted from 1, and 0 if it is unknown.
     line: usize,
@@ -50,6 +48,7 @@ pub struct Mistake {
 }
 
 impl Mistake {
+    /// A mistake in `field`, on the line where the value `written` is defined.
     pub fn new<T>(written: &Spanned<T>, field: &str, cause: impl Display) -> Self {
         Self::on_line(written.defined.line() as usize, format!("{field}: {cause}"))
     }

@@ -18,14 +18,19 @@ use super::number::grouped;
 const MAX_WARNINGS: usize = 100;
 
 /// The text of a file, and the name to call it by.
-#[doc(hidden)]
 #[derive(Clone, PartialEq, Eq)]
 pub struct Document {
+    /// What errors and warnings call the file.
     pub name: String,
+    /// The file's YAML.
     pub text: String,
 }
 
 impl Document {
+    /// Reads the file at `path`, which also becomes its name.
+    ///
+    /// # Errors
+    /// If the file cannot be read, is larger than 4 MiB or is not valid UTF-8.
     pub fn read(path: &Path) -> Result<Self, InvalidFile> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
@@ -44,6 +49,10 @@ impl Document {
         Ok(Self { text: text.into_owned(), name })
     }
 
+    /// Deserializes the YAML. Fixed limits on its size and depth replace those in `options`.
+    ///
+    /// # Errors
+    /// If the text is over those limits, or is not a valid `T`.
     pub fn parse<T: DeserializeOwned>(&self, options: Options) -> Result<T, InvalidFile> {
         let text = without_final_separator(&self.text);
         let options = limits::apply(options);

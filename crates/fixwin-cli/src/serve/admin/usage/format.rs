@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use fixwin::Timestamp;
 use fixwin::admin::KeyUsage;
-use fixwin::internal::PolicyRule;
+use fixwin::policy::PolicyRule;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use fixwin::internal::{Action, CounterKey, Shown};
+use fixwin::policy::{Action, CounterKey, Shown};
 use fixwin::policy::{Plan, PlannedCharge};
 use fixwin::{Decision, Reason, Timestamp, Usage};
 use serde::Serialize;

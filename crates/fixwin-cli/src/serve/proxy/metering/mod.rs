@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fixwin::Meters;
-use fixwin::internal::AmountSource;
+use fixwin::policy::AmountSource;
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use tokio::sync::oneshot;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use fixwin::Meters;
-use fixwin::internal::{AmountSource, Meter};
+use fixwin::policy::{AmountSource, Meter};
 use http::HeaderMap;
 
 use super::scan::{BodyScanner, parse_amount};

@@ -29,7 +29,7 @@ fn check_counts_down_then_refuses_with_matching_headers() {
 }
 
 #[test]
-fn receipt_refunds_all_or_part_at_the_rules_own_cost() {
+fn receipt_refunds_a_part_once_at_the_rules_own_cost() {
     let server =
         serve("rules: [{ name: core, limit: 50, window: 3660d, per: user, cost: 2 }]", &[]);
     let ann = json!({"user": "ann"});
@@ -41,7 +41,7 @@ fn receipt_refunds_all_or_part_at_the_rules_own_cost() {
             server.used(ann.clone()),
         )
     };
-    assert_eq!([json!(11), json!(3), Value::Null].map(refund), [(400, 20), (200, 14), (200, 0)]);
+    assert_eq!([json!(11), json!(3), Value::Null].map(refund), [(400, 20), (200, 14), (200, 14)]);
 }
 
 #[test]

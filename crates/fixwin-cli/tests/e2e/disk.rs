@@ -72,6 +72,7 @@ fn full_disk_is_an_outage_that_ends_by_itself() {
 
     limit_files_to("unlimited");
     eventually("the store is back", is_up);
+    eventually("it has all", || server.get("/metrics").body.contains("fixwin_unsent_changes 0"));
     eventually("that is logged", || server.process.log().contains("is back"));
     assert_eq!(server.process.log().matches("WARN the store is down").count(), 1);
     drop(server);

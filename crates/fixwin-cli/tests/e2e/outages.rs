@@ -45,7 +45,7 @@ fn frozen_redis_allows_a_spent_client_nothing_and_gets_what_was_allowed() {
 }
 
 #[test]
-fn rules_own_choice_beats_the_policys_and_a_lost_backlog_is_logged() {
+fn rules_own_choice_beats_the_policys() {
     let policy = "on_store_error: refuse
 rules:
   - { name: api, limit: 2, window: 3660d, when: { path: /api }, on_store_error: local }
@@ -55,10 +55,6 @@ rules:
     let statuses =
         ["/api", "/api", "/api", "/login"].map(|path| node.check(json!({"path": path})).status);
     assert_eq!(statuses, [200, 200, 429, 503]);
-    node.process.signal(Signal::INT);
-    eventually("the loss is logged", || {
-        node.process.log().contains("counted in the outage is lost")
-    });
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn ten_workers_use_every_window_and_take_turns() {
 #[test]
 fn waiters_go_in_order_of_arrival_and_one_too_many_is_told_its_turn() {
     let server = serve("rules: [{ name: core, limit: 3, window: 40s, sliding: true }]", &[]);
-    let receipt = server.post("/v1/check", json!({"cost": 3})).json()["receipt"].take();
+    let receipts = [0; 3].map(|_| server.post("/v1/check", json!({})).json()["receipt"].take());
     scope(|threads| {
         let waiters = queue_up(threads, &server, 3);
         let refusal = check(&server, "60s");
@@ -77,7 +77,7 @@ fn waiters_go_in_order_of_arrival_and_one_too_many_is_told_its_turn() {
 
         // Room for one at a time. A newcomer finds it, and must leave it to the head.
         for (waiter, left) in waiters.into_iter().zip([2, 1, 0]) {
-            server.post("/v1/refund", json!({"receipt": receipt, "cost": 1}));
+            server.post("/v1/refund", json!({"receipt": receipts[left]}));
             assert_eq!(check(&server, "1ms").status, 429);
             until_waiting(&server, left);
             assert_eq!(waiter.join().unwrap().status, 200);

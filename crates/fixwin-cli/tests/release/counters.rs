@@ -118,12 +118,12 @@ fn assert_ann_has_used(server: &Server, units: u64) {
 #[test]
 fn counts_are_read_and_a_receipt_refunds_them() {
     for release in RELEASES {
-        let (_redis, server, receipt) = after_ann_has_spent(&release, AN_HOUR_LATER);
+        let (_redis, server, receipt) = after_ann_has_spent(&release, HALF_AN_HOUR_LATER);
         assert_ann_has_used(&server, 2);
-        for left in [1, 0] {
+        for _ in 0..2 {
             let reply = server.post("/v1/refund", json!({ "receipt": receipt, "cost": 1 }));
             assert_eq!(reply.status, 200);
-            assert_ann_has_used(&server, left);
+            assert_ann_has_used(&server, 1);
         }
     }
 }

@@ -119,7 +119,6 @@ impl Adjustment {
     }
 
     /// A later release may have stored a kind that this one does not know. That is logged and left.
-
     pub(crate) fn from_json(json: &str) -> Option<Self> {
         let log = |_| tracing::warn!("ignoring a stored adjustment that this release cannot read");
         serde_json::from_str(json).map_err(log).ok()

@@ -1,5 +1,5 @@
 //! The whole system in one process, from a seed. A failure names its seed, and `SEEDS=17..18` runs
-//! that one again.
+//! that one again. `TRACE=1` prints each step and message.
 //!
 //! A `world` has real engines, each with its real outage code. Each reaches its store through a `wire`
 //! that loses, delays and repeats messages. The store is a `server` that stands for Redis on virtual
@@ -13,6 +13,7 @@ mod world;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
 
 use fixwin_testkit::{Cluster, Redis};
 use tempfile::TempDir;
@@ -21,6 +22,13 @@ use tokio::runtime::Builder;
 use self::model::Tally;
 use self::server::{Defect, Server};
 use self::world::{Site, World};
+
+fn trace(event: std::fmt::Arguments<'_>) {
+    static IS_WANTED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TRACE").is_some());
+    if *IS_WANTED {
+        println!("{event}");
+    }
+}
 
 /// The seeds that the variable `name` gives, as in `0..100000`.
 fn seeds(name: &str, default: Range<u64>) -> Range<u64> {
@@ -41,13 +49,15 @@ fn run_virtual(seed: u64, defect: Option<Defect>) -> Result<Tally, String> {
 /// A model that doubts everything would agree with anything, so most bills must be known exactly.
 fn assert_agreement(seeds: Range<u64>, run: impl Fn(u64) -> Result<Tally, String>) {
     let mut total = Tally::default();
+    let mut differences = Vec::new();
     for seed in seeds.clone() {
-        match catch_unwind(AssertUnwindSafe(|| run(seed))) {
-            Ok(Ok(tally)) => total += tally,
-            Ok(Err(difference)) => panic!("seed {seed}: {difference}"),
-            Err(_) => panic!("seed {seed} panicked"),
+        match catch_unwind(AssertUnwindSafe(|| run(seed))).unwrap_or(Err("it panicked".to_owned()))
+        {
+            Ok(tally) => total += tally,
+            Err(difference) => differences.push(format!("seed {seed}: {difference}")),
         }
     }
+    assert!(differences.is_empty(), "\n{}", differences.join("\n"));
     println!("seeds {seeds:?}: {} bills agree, {} of them with no doubt", total.bills, total.exact);
     assert!(seeds.count() < 100 || total.exact > total.bills / 2);
     assert!(total.bills > 0);

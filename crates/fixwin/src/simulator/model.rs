@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Add, AddAssign, RangeInclusive};
+use std::time::Duration;
 
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::civil::date;
 
 pub const ACCOUNTS: [&str; 3] = ["ann", "bob", "cy"];
 pub const FREE_STATUS: u16 = 503;
@@ -27,9 +28,9 @@ pub fn policy(token_limit: u64) -> String {
     format!(
         "show: account
 rules:
-  - {{ name: Tokens, limit: {token_limit}, window: 2s, per: account, keep: 1d, meter: tokens, free_statuses: [{FREE_STATUS}] }}
+  - {{ name: Tokens, limit: {token_limit}, window: 2s, per: account, keep: 30m, meter: tokens, free_statuses: [{FREE_STATUS}] }}
   - {{ name: Month, limit: 100000, window: month, per: account, keep: 62d }}
-  - {{ name: Shadow, limit: 3, window: 2s, per: account, keep: 1d, shadow: true }}
+  - {{ name: Shadow, limit: 3, window: 2s, per: account, keep: 30m, shadow: true }}
   - {{ name: Sliding, limit: 45, window: 10s, per: account, sliding: true, ban: 1s }}
   - {{ name: Staggered, limit: 500, window: 20s, per: account, stagger: true }}
   - {{ name: Leased, limit: 5000, window: 20s, lease: true }}"
@@ -168,9 +169,9 @@ impl Model {
     fn counter(&self, rule: Rule, account: usize, at: u64) -> Counter {
         match rule {
             Rule::Month => {
-                let day = Timestamp::from_millisecond(at as i64).unwrap().to_zoned(TimeZone::UTC);
-                let start = day.first_of_month().unwrap().start_of_day().unwrap();
-                (rule, start.timestamp().as_millisecond() as u64, account)
+                let (day, epoch) = (Duration::from_millis(at), date(1970, 1, 1));
+                let start = (epoch + day).first_of_month().duration_since(epoch);
+                (rule, start.as_millis() as u64, account)
             }
             Rule::Staggered => (rule, at - (at - self.offsets[account]) % rule.millis(), account),
             Rule::Leased => (rule, at - at % rule.millis(), 0),
@@ -231,8 +232,14 @@ impl Model {
                 1.. => self.counters(rule, request.account, time),
                 _ => [self.tickets[ticket].1[index].counter].into(),
             };
+            // More units are billed to the name that the check has recorded, which may be lost.
+            let checked = self.tickets[ticket].1[index].counter;
+            let may_lack_name = self.counters[&checked].has_lost_a_witness;
             for counter in counters {
-                self.add(counter, Span::default());
+                let least =
+                    if may_lack_name && self.has_lost_data && change > 0 { -ENDLESS } else { 0 };
+                self.add(counter, Span { least, most: 0 });
+                self.counters.entry(counter).or_default().has_lost_a_witness |= may_lack_name;
                 self.tickets[ticket].1[index].corrections.push((counter, change));
             }
         }
@@ -265,9 +272,11 @@ impl Model {
             .fold(Span::default(), Add::add)
     }
 
-    /// The windows that have a bill.
-    pub fn billed_windows(&self) -> BTreeSet<(Rule, u64)> {
-        let kept = self.counters.keys().filter(|(rule, ..)| rule.is_kept());
+    /// The windows that have begun, and whose bills are still kept.
+    pub fn billed_windows(&self, now: u64) -> BTreeSet<(Rule, u64)> {
+        let kept = self.counters.keys().filter(|(rule, start, _)| {
+            rule.is_kept() && *start <= now && (*rule == Rule::Month || now < start + 1_800_000)
+        });
         kept.map(|(rule, start, _)| (*rule, *start)).collect()
     }
 

@@ -297,7 +297,7 @@ impl Remote for Client {
             marks.insert((part, self.id), now);
             return ready(Ok(Mark::Intact)).boxed();
         }
-        ready(Ok(found.map_or(Mark::AllLost, Mark::LostSince))).boxed()
+        ready(Ok(Mark::LostSince(found.unwrap_or_default()))).boxed()
     }
 }
 

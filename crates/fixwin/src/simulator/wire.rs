@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use super::trace;
 use crate::store::Mode;
 use crate::store::change::{Batch, Count, Digest};
 use crate::store::interface::{Mark, Remote, Reply, Store};
@@ -77,7 +78,7 @@ pub struct Wire {
     pub network: Arc<Network>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy)]
 enum Fate {
     Arrives,
     IsLost,
@@ -132,6 +133,12 @@ impl Wire {
                 let _ = store.apply(&batch, &LastSeen::default()).await;
             });
         }
+        trace(format_args!(
+            "  {:x} {} {fate:?} {:?}",
+            self.line.seed as u16,
+            self.now().0,
+            batch.map(|it| &it.ops)
+        ));
         match fate {
             Fate::Arrives | Fate::ArrivesTwice => return ask(false).await,
             Fate::ReplyIsLost => drop(ask(true).await),

@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::model::{ACCOUNTS, Ending, FREE_STATUS, Model, Request, Rule, Tally, policy};
 use super::server::{Client, Defect, Files, Folder, Server};
+use super::trace;
 use super::wire::{Line, Network, Unanswered, Wire};
 use crate::admin::{Adjustment, Change, Counter};
 use crate::policy::block::Block;
@@ -152,7 +153,9 @@ impl World {
     pub async fn run(mut self) -> Outcome<Tally> {
         for _ in 0..STEPS {
             let node = self.below(self.nodes.len());
-            match self.below(100) {
+            let step = self.below(100);
+            trace(format_args!("{}: step {step} on node {node}", self.time().0));
+            match step {
                 0..38 => self.check().await?,
                 38..58 => self.end_receipts().await?,
                 58..66 => self.serve(node).await?,
@@ -218,6 +221,7 @@ impl World {
         time: &RangeInclusive<u64>,
         is_alone: bool,
     ) -> Outcome<usize> {
+        trace(format_args!("allowed {request:?}"));
         let times = Vec::from_iter(decision.usages().iter().map(|it| it.counted_at().0));
         require!(times.iter().all(|at| time.contains(at)), "counted at {times:?}, not in {time:?}");
         for rule in [Rule::Tokens, Rule::Sliding].into_iter().filter(|_| self.is_calm && is_alone) {
@@ -247,6 +251,7 @@ impl World {
         let held = &mut self.receipts[index];
         let was_final = held.is_final;
         for ((node, ending), outcome) in calls.into_iter().zip(outcomes) {
+            trace(format_args!("ticket {}: {ending:?} on node {node}: {outcome:?}", held.ticket));
             match outcome {
                 Ok(()) if was_final => {}
                 Ok(()) => {
@@ -429,7 +434,7 @@ impl World {
     /// All nodes are away for an hour.
     async fn outlive_receipts(&mut self) -> Outcome {
         let Site::Simulated(_) = self.site else { return Ok(()) };
-        self.rest().await?;
+        self.compare().await?;
         let mut folders = Vec::new();
         while !self.nodes.is_empty() {
             folders.push(self.kill(0).await);
@@ -522,7 +527,7 @@ impl World {
     async fn compare_bills(&mut self) -> Outcome<Tally> {
         let (mut tally, node) = (Tally::default(), self.below(self.nodes.len()));
         let (engine, now) = (&self.nodes[node].engine, self.time());
-        for (rule, start) in self.model.billed_windows().into_iter().filter(|it| it.1 <= now.0) {
+        for (rule, start) in self.model.billed_windows(now.0) {
             let charge = self.charge(node, rule, 0);
             let mut export = engine.admin().export(charge.rule(), Timestamp(start)).await.unwrap();
             let mut bills = BTreeMap::new();

@@ -84,8 +84,8 @@ pub(crate) trait Remote: Sync {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mark {
     Intact,
+    /// It is the epoch if all is lost.
     LostSince(Timestamp),
-    AllLost,
 }
 
 /// A store keeps a mark this long, so a node that was away for longer cannot tell a loss.

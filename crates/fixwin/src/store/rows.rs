@@ -107,6 +107,7 @@ struct Contents {
 struct Held {
     value: Box<str>,
     expires: Option<Timestamp>,
+    replaces: bool,
     written_at: Timestamp,
 }
 
@@ -121,7 +122,8 @@ impl Rows {
         let contents = self.tables.entry(row.table).or_default();
         contents.last_expiry = contents.last_expiry.max(row.expires.unwrap_or_default());
         if is_written {
-            let held = Held { value: row.value[..].into(), expires: row.expires, written_at: now };
+            let Row { expires, replaces, .. } = *row;
+            let held = Held { value: row.value[..].into(), expires, replaces, written_at: now };
             contents.rows.insert(row.key.clone(), held);
         }
     }
@@ -165,7 +167,7 @@ impl Contents {
     fn row(&self, table: Table, key: &[u8], held: &Held) -> Row {
         let is_window = matches!(table, Table::Window { .. });
         let expires = if is_window { Some(self.last_expiry) } else { held.expires };
-        Row::new(table, key, held.value.to_string(), expires)
+        Row { replaces: held.replaces, ..Row::new(table, key, held.value.to_string(), expires) }
     }
 }
 

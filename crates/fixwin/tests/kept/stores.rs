@@ -54,11 +54,13 @@ async fn keeps_every_window(url: &str) {
 }
 
 #[tokio::test]
-async fn on_one_redis_where_every_key_expires() {
+async fn on_one_redis_where_every_count_and_list_expires() {
     let redis = Redis::start("");
     keeps_every_window(&redis.url()).await;
     let ttls: Vec<i64> = redis.keys().iter().map(|key| redis.run(&format!("TTL {key}"))).collect();
-    assert!(ttls.iter().all(|ttl| (300..4300).contains(ttl)), "{ttls:?}");
+    // The rest are each node's mark, and the key of receipts under its two names.
+    let others = ttls.iter().filter(|ttl| !(300..4300).contains(*ttl));
+    assert!(others.count() <= 4, "{ttls:?}");
 }
 
 #[tokio::test]
@@ -128,7 +130,11 @@ async fn redis_lengthens_a_live_counter_and_lists_its_key() {
     let redis = Redis::start("");
     let node = Engine::new(policy("limit: 1000, window: 3660d"), redis_at(&redis.url()).await);
     spend(&node, "ann", 2).await;
-    let [counter] = &redis.keys()[..] else { panic!("there is not just one key") };
+    let counter = redis
+        .keys()
+        .into_iter()
+        .find(|key| redis.run::<String>(&format!("GET {key}")) == "2")
+        .unwrap();
 
     node.set_policy(policy(LONG));
     for _ in 0..10 {
@@ -139,7 +145,7 @@ async fn redis_lengthens_a_live_counter_and_lists_its_key() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn redis_that_comes_back_empty_gets_its_keys_again() {
+async fn redis_that_comes_back_empty_gets_its_keys_and_counts_again() {
     let mut redis = Redis::start("");
     let node = Engine::new(policy(LONG), redis_at(&redis.url()).await);
     spend(&node, "ann", 2).await;
@@ -148,7 +154,7 @@ async fn redis_that_comes_back_empty_gets_its_keys_again() {
     redis.restart();
     eventually("Redis is back", || node.store().outage().is_none());
     spend(&node, "ann", 3).await;
-    assert_eq!(export(&node, Timestamp::now()).await, used([("ann", 3)]));
+    assert_eq!(export(&node, Timestamp::now()).await, used([("ann", 5)]));
 }
 
 /// Every later release must read this.

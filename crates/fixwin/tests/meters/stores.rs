@@ -79,7 +79,12 @@ async fn on_disk_and_across_a_restart() {
 async fn on_one_redis() {
     let redis = Redis::start("");
     settles_up_down_and_once(&on_redis(&redis.url()).await, &on_redis(&redis.url()).await).await;
-    assert!(redis.keys().iter().all(|key| redis.run::<i64>(&format!("TTL {key}")) > 0));
+    let lasts = |key: &&String| redis.run::<i64>(&format!("TTL {key}")) < 0;
+    assert_eq!(
+        redis.keys().iter().filter(lasts).count(),
+        2,
+        "only the key of receipts, under two names"
+    );
 }
 
 #[tokio::test]
@@ -95,6 +100,7 @@ async fn through_an_outage_at_the_default_timeout() {
     let connect = async || RedisStore::connect(RedisOptions::new(&redis.url()).unwrap()).await;
     let here = engine(connect().await.unwrap());
     let there = engine(connect().await.unwrap());
+    there.sync().await.unwrap();
     let before = receipt(&here, "ann", Some(400)).await;
 
     redis.process.signal(Signal::STOP);

@@ -168,7 +168,8 @@ fn primary_that_is_down_degrades_only_its_own_keys() {
     };
     assert_eq!(degraded(), 0);
     let frozen = &cluster.nodes[0];
-    let its_keys = frozen.keys().len();
+    // One key is the node's mark.
+    let its_keys = frozen.keys().len() - 1;
 
     frozen.process.signal(Signal::STOP);
     assert_eq!([degraded(), degraded()], [its_keys; 2]);

@@ -18,7 +18,7 @@ fn format_1_is_read_and_written() {
 }
 
 #[test]
-fn ttl_ends_just_past_the_window_and_is_restored_to_a_full_key() {
+fn ttl_ends_just_past_the_window() {
     let (redis, core) = (Redis::start(""), Rule::new("core", Limit::per_minute(33)));
     let store = connect(&redis.url());
     let charges = [core.key("secret-token").cost(33)];
@@ -31,7 +31,6 @@ fn ttl_ends_just_past_the_window_and_is_restored_to_a_full_key() {
         assert!(
             !key.contains("secret") && (50..=63).contains(&redis.run::<i64>(&format!("TTL {key}")))
         );
-        redis.run::<()>(&format!("PERSIST {key}"));
     }
 }
 

@@ -23,7 +23,9 @@ async fn assert_continues(released: &str, spend: impl AsyncFnOnce(RedisStore)) {
     redis.restore(released);
     let options = RedisOptions::new(&redis.url()).unwrap().timeout(Duration::from_secs(10));
     spend(RedisStore::connect(options).await.unwrap()).await;
-    assert_eq!(redis.dump(), released.replace(" 1\n", " 2\n"));
+    let dump = redis.dump();
+    let counts = dump.lines().filter(|line| line.ends_with(" 1") || line.ends_with(" 2"));
+    assert_eq!(Vec::from_iter(counts), Vec::from_iter(released.replace(" 1\n", " 2\n").lines()));
 }
 
 #[tokio::test]

@@ -130,6 +130,8 @@ pub fn exposition(metrics: &Metrics, store: &Backend, log: Option<&DecisionLog>)
     registry.register("waiters", "Requests that are held until they fit", waiters);
     let is_up = store.outage().is_none();
     registry.register("store_up", "Whether the store answers", ConstGauge::new(i64::from(is_up)));
+    let unsent = ConstGauge::new(store.unsent() as i64);
+    registry.register("unsent_changes", "Changes that the store has not got yet", unsent);
     registry.register(
         "last_reload_successful",
         "Whether the rules in force are those that the files hold",

@@ -165,7 +165,7 @@ pub(super) async fn mark(
     let (_, found) = link.query::<Option<u64>>(part, command.arg(MARK_LIFE.as_secs())).await?;
     Ok(match found.map(Timestamp::from_millis) {
         found if found >= expected => Mark::Intact,
-        found => found.map_or(Mark::AllLost, Mark::LostSince),
+        found => Mark::LostSince(found.unwrap_or_default()),
     })
 }
 

@@ -52,6 +52,10 @@ const ROUND: usize = 1024;
 /// A check waits for at most this many rounds of its keys' batches.
 const MAX_ROUNDS_AHEAD: usize = 16;
 
+/// What a node saw this long before a mark may have reached the store after it, since calls overlap
+/// and clocks step.
+const MARK_MARGIN_MILLIS: u64 = 3000;
+
 /// What to do with a batch while the store is down.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum IfDown {
@@ -446,10 +450,10 @@ impl Resilient {
         for &part in parts.iter().filter(|part| !self.store.is_down_at(**part)) {
             let expected = marks.get(&part).copied();
             let now = began.max(expected.unwrap_or_default() + Duration::from_millis(1));
-            let mark = remote.mark(part, expected, now).await?;
-            if mark != Mark::Intact {
+            if let Mark::LostSince(since) = remote.mark(part, expected, now).await? {
                 tracing::warn!("the store has lost data; putting back what this node saw");
-                self.put_back(|key| remote.is_same_part(key, part), mark).await?;
+                let since = Timestamp(since.0.saturating_sub(MARK_MARGIN_MILLIS));
+                self.put_back(|key| remote.is_same_part(key, part), since).await?;
                 remote.mark(part, None, now).await?;
                 self.losses.fetch_add(1, Relaxed);
             }
@@ -467,16 +471,13 @@ impl Resilient {
     async fn put_back(
         &self,
         is_lost: impl Fn(Digest) -> bool,
-        mark: Mark,
+        since: Timestamp,
     ) -> Result<(), StoreError> {
-        let since = if let Mark::LostSince(since) = mark { since } else { Timestamp::default() };
         if is_lost(Table::FEED_DIGEST) {
             self.feed_progress.write().await.start_again();
         }
-        // A row in an emptied store is newer than this node's. One that outlived a failover is older.
-        let replaces = mark != Mark::AllLost;
-        let rows = self.last_seen.rows_since(since).into_iter().map(|row| Row { replaces, ..row });
-        let puts = rows.chain(self.feed.rows_since(since)).map(|row| Op::Put { row }).collect();
+        let rows = [self.feed.rows_since(since), self.last_seen.rows_since(since)].concat();
+        let puts = rows.into_iter().map(|row| Op::Put { row }).collect();
         let (now, mut sent) = (self.store.now(), 0);
         for ops in std::iter::once(puts).chain(self.last_seen.restorations(since)) {
             let live = ops.into_iter().filter(|op| !op.has_expired(now));

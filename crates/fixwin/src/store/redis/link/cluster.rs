@@ -8,9 +8,9 @@ use parking_lot::{Mutex, RwLock};
 use redis::{Value, from_redis_value_ref};
 use tokio::sync::OnceCell;
 
-use super::connection::{Connection, first_success, wrong_scheme};
+use super::connection::{Connection, RECONNECT_PAUSE, first_success, wrong_scheme};
 use super::context::Context;
-use super::primary::{Primary, RECONNECT_PAUSE};
+use super::primary::Primary;
 use super::slot_map::SlotMap;
 use crate::StoreError;
 use crate::store::change::Digest;

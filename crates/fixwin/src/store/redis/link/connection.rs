@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redis::{ErrorKind, InfoDict, ServerErrorKind, Value};
+use redis::{ErrorKind, InfoDict, RedisConnectionInfo, ServerErrorKind, Value};
 
 use super::context::Context;
 use crate::StoreError;
@@ -10,7 +10,9 @@ use crate::store::redis::net::address::{Host, Topology};
 use crate::store::redis::net::dialer::ServerConnection;
 use crate::store::redis::net::error::store_error;
 
-const SENTINEL_POLL_INTERVAL: Duration = Duration::from_secs(1);
+pub(crate) const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+/// What nodes write to the old primary in this time is lost, but for what they can put back.
+const SENTINEL_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A connection to one primary. It never sends a command twice.
 #[derive(Clone)]
@@ -34,7 +36,9 @@ impl Connection {
         let address = &context.options.address;
         let host = match (host, &address.topology) {
             (Some(host), _) => host.clone(),
-            (None, Topology::Sentinel { .. }) => named_primary(context).await?,
+            (None, Topology::Sentinel { name, login }) => {
+                first_sentinel(context, name, login).await?.1
+            }
             (None, _) => address.hosts.first().cloned().ok_or_else(no_host)?,
         };
         let mut server = context.dial(&host, &address.login).await?;
@@ -82,31 +86,46 @@ impl Connection {
     /// Ends when the sentinels name another primary, and never without sentinels. Waiting for an
     /// error is not enough, because the old primary may go on taking writes for seconds.
     pub async fn wait_for_failover(&self, context: &Context) {
-        if !matches!(context.options.address.topology, Topology::Sentinel { .. }) {
+        let Topology::Sentinel { name, login } = &context.options.address.topology else {
             return std::future::pending().await;
-        }
-        while !named_primary(context).await.is_ok_and(|named| named != self.host) {
-            tokio::time::sleep(SENTINEL_POLL_INTERVAL).await;
+        };
+        loop {
+            if let Ok((mut sentinel, _)) = first_sentinel(context, name, login).await {
+                while let Ok(named) = named_primary(context, &mut sentinel, name).await {
+                    if named != self.host {
+                        return;
+                    }
+                    tokio::time::sleep(SENTINEL_POLL_INTERVAL).await;
+                }
+            }
+            tokio::time::sleep(RECONNECT_PAUSE).await;
         }
     }
 }
 
-/// Asks the sentinels which server is the primary.
-async fn named_primary(context: &Context) -> Result<Host, StoreError> {
-    let address = &context.options.address;
-    let Topology::Sentinel { name, login } = &address.topology else {
-        return Err(StoreError::Setup("the URL names no sentinel".to_owned()));
-    };
+/// The first sentinel that answers, and the primary that it names.
+async fn first_sentinel(
+    context: &Context,
+    name: &str,
+    login: &RedisConnectionInfo,
+) -> Result<(ServerConnection, Host), StoreError> {
     let ask = |host| async move {
         let mut sentinel = context.dial(&host, login).await?;
-        let question = redis::cmd("SENTINEL").arg("get-master-addr-by-name").arg(name).clone();
-        let primary: Option<(String, u16)> =
-            context.while_connecting(sentinel.query(&question)).await?.map_err(store_error)?;
-        primary
-            .map(|(name, port): (String, u16)| Host::tcp(name, port))
-            .ok_or_else(|| StoreError::Setup(format!("the sentinels know no primary named {name}")))
+        named_primary(context, &mut sentinel, name).await.map(|primary| (sentinel, primary))
     };
-    first_success(address.hosts.clone(), ask).await
+    first_success(context.options.address.hosts.clone(), ask).await
+}
+
+async fn named_primary(
+    context: &Context,
+    sentinel: &mut ServerConnection,
+    name: &str,
+) -> Result<Host, StoreError> {
+    let question = redis::cmd("SENTINEL").arg("get-master-addr-by-name").arg(name).clone();
+    let primary: Option<(String, u16)> =
+        context.while_connecting(sentinel.query(&question)).await?.map_err(store_error)?;
+    let unknown = || StoreError::Setup(format!("the sentinels know no primary named {name}"));
+    primary.map(|(name, port)| Host::tcp(name, port)).ok_or_else(unknown)
 }
 
 /// Tries the hosts in order. If all fail, gives the last error.

@@ -10,7 +10,7 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::connection::Connection;
+use super::connection::{Connection, RECONNECT_PAUSE};
 use super::context::Context;
 use super::probe::{first_failure, ping, probe, takes_undeclared_keys};
 use super::round::{self, FULL_ROUND, Round, WORK_PER_CALL};
@@ -26,7 +26,7 @@ const MAX_WAITING_JOBS: usize = 65_536;
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Every so many heartbeats are a probe, which keeps the clock right.
 const HEARTBEATS_PER_PROBE: u64 = 60;
-pub(crate) const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+
 /// How long the reply to a round that timed out is still awaited.
 const LATE_REPLY_WAIT: Duration = Duration::from_secs(60);
 const TASK_ENDED: &str = "the task that talks to Redis has ended, as it does when the Tokio runtime that connected the store shuts down";

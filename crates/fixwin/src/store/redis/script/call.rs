@@ -67,11 +67,13 @@ pub(crate) async fn run(
             answer => answer?,
         }
     };
-    if let [secs, micros, ..] = numbers[..] {
-        clock.correct(asked_at, secs, micros);
-    }
+    let has_jumped =
+        matches!(numbers[..], [secs, micros, ..] if clock.correct(asked_at, secs, micros));
     let Some(numbers) = numbers.get(REPLY_HEADER_LEN..) else {
-        return Ok(jobs.iter().map(|_| Outcome::Done(Err(Failure::Outdated))).collect());
+        // Redis may have let keys expire, and a node looks for lost data after an outage.
+        let jumped = || Failure::unavailable("its clock has jumped");
+        let failure = if has_jumped { jumped() } else { Failure::Outdated };
+        return Ok(jobs.iter().map(|_| Outcome::Done(Err(failure.clone()))).collect());
     };
     let mut numbers = numbers.iter().copied();
     let done = |job: &Job| {

@@ -77,8 +77,8 @@ impl RedisClock {
 
     /// Takes in the time from a reply. Redis read it at some point between `asked_at` (a value of
     /// [`elapsed`](Self::elapsed)) and now, which gives a range. The estimate moves only if it is
-    /// outside that range, so a slow reply cannot disturb it.
-    pub fn correct(&self, asked_at: u64, secs: u64, micros: u64) {
+    /// outside that range, so a slow reply cannot disturb it. Says whether Redis's clock has just jumped.
+    pub fn correct(&self, asked_at: u64, secs: u64, micros: u64) -> bool {
         let redis_micros = secs.saturating_mul(1_000_000).saturating_add(micros);
         let earliest = redis_micros.saturating_sub(self.elapsed());
         let latest = redis_micros.saturating_sub(asked_at);
@@ -87,8 +87,8 @@ impl RedisClock {
         let offset = (estimate / 1000).cast_signed();
         let jump = offset - guard.believe(offset, self.elapsed() / 1000);
         self.anchor_micros.store(estimate.saturating_add_signed(-1000 * jump), Relaxed);
-        self.jump.store(jump, Relaxed);
         self.is_synced.store(true, Release);
+        self.jump.swap(jump, Relaxed) == 0 && jump != 0
     }
 
     /// What Redis's clock shows at `time`, in milliseconds.

@@ -4,6 +4,7 @@ mod crash;
 mod faults;
 mod inputs;
 mod keys;
+mod ledger;
 
 pub const TRIALS: &[(&str, fn())] = &[
     ("keys", keys::flood),
@@ -14,6 +15,7 @@ pub const TRIALS: &[(&str, fn())] = &[
     ("rules", inputs::many_rules),
     ("crash", crash::run),
     ("faults", faults::run),
+    ("ledger", ledger::run),
 ];
 
 fn resident_mib(process: u32) -> u64 {

@@ -13,7 +13,7 @@
 //! `once` for callers that retry.
 
 mod admin;
-mod answer;
+
 mod bans;
 mod once;
 mod receipt;

@@ -13,6 +13,7 @@
 //! ```
 
 mod anchor;
+mod answer;
 pub(crate) mod attribute;
 pub(crate) mod block;
 mod compile;

@@ -4,8 +4,9 @@
 //! A `world` has real engines, each with its real outage code. Each reaches its store through a `wire`
 //! that loses, delays and repeats messages. The store is a `server` that stands for Redis on virtual
 //! time, or real Redis, or the real disk. A `model` that shares no code with them says what each bill
-//! must be.
+//! must be. `fleet` runs leases alone, on many more nodes.
 
+mod fleet;
 mod model;
 mod server;
 mod wire;

@@ -16,7 +16,7 @@ pub(crate) mod interface;
 #[cfg(feature = "ledger")]
 pub(crate) mod last_seen;
 #[cfg(feature = "ledger")]
-mod lease;
+pub(crate) mod lease;
 pub(crate) mod memory;
 #[cfg(any(feature = "file", feature = "redis"))]
 mod patience;

@@ -5,13 +5,11 @@
 //! only ever allows: a charge that it cannot cover goes to Redis, as if there were no lease.
 //!
 //! `state` is one lease, sized by its `demand`. `table` holds a node's leases, and `split` divides a
-//! check between them and Redis. None of these reads a clock or does I/O, so `simulation` can run
+//! check between them and Redis. None of these reads a clock or does I/O, so `simulator::fleet` can run
 //! them. `resilient::leasing` joins them to a store.
 
 mod demand;
 
-#[cfg(test)]
-mod simulation;
 mod split;
 mod state;
 mod table;

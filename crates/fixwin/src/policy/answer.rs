@@ -3,10 +3,10 @@
 use http::header::{CONTENT_TYPE, ORIGIN};
 use http::{HeaderMap, Response, StatusCode};
 
+use super::Plan;
+use super::refusal::Refusal;
 use crate::Decision;
 use crate::http::{Answer, grpc};
-use crate::policy::Plan;
-use crate::policy::refusal::Refusal;
 
 impl Plan {
     /// The whole response to a refused request, as the policy's `refusal` words it. `None` if the
@@ -58,7 +58,7 @@ impl Plan {
     }
 
     /// The attribute for lack of which the request was refused.
-    pub(super) fn required_attribute(&self, decision: &Decision) -> Option<&str> {
+    pub(crate) fn required_attribute(&self, decision: &Decision) -> Option<&str> {
         self.charges.get(decision.refusing_charge()?)?.required_attribute()
     }
 }

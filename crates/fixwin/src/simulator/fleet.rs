@@ -7,10 +7,9 @@ use std::collections::BTreeMap;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::split::Split;
-use super::{Leases, Lender};
 use crate::charge::RefundTarget;
 use crate::store::Mode;
+use crate::store::lease::{Leases, Lender, Split};
 use crate::{Charge, Decision, MemoryStore, Refund, Rule, Timestamp};
 
 const START: u64 = 1_200_000;

@@ -6,7 +6,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock README.md LICENSE ./
 COPY crates crates
-RUN cargo install --locked --profile dist --path crates/fixwin-cli --root /built
+RUN cargo install --locked --path crates/fixwin-cli --root /built
 RUN mkdir /empty
 
 FROM gcr.io/distroless/cc-debian12:nonroot
@@ -15,6 +15,8 @@ COPY --from=build /built/bin/fixwin /usr/local/bin/fixwin
 COPY --from=build --chown=nonroot:nonroot /empty /var/lib/fixwin
 VOLUME /var/lib/fixwin
 ENV FIXWIN_STORE=file:/var/lib/fixwin/counts
+# For a node on Redis. Unlike --state-dir, this lets it start with a warning if the folder is read-only.
+ENV STATE_DIRECTORY=/var/lib/fixwin/state
 # A container's loopback cannot be reached from outside it.
 ENV FIXWIN_LISTEN=0.0.0.0:8080
 EXPOSE 8080

@@ -57,7 +57,7 @@ spec:
             - { name: FIXWIN_STORE, value: "redis://:$(REDIS_PASSWORD)@fixwin-redis:6379" }
           ports:
             - { name: http, containerPort: 8080 }
-          # Neither probe fails while Redis is down, because the node goes on deciding.
+          # A node goes on deciding while Redis is down. Only a new pod is not ready until Redis answers.
           readinessProbe:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 2
@@ -76,9 +76,14 @@ spec:
           volumeMounts:
             # The whole folder: a file that is mounted with subPath never sees an edit.
             - { name: policy, mountPath: /etc/fixwin, readOnly: true }
+            # The image's state folder is in here. It holds what the node counts while Redis is down.
+            - { name: state, mountPath: /var/lib/fixwin }
       volumes:
         - name: policy
           configMap: { name: fixwin }
+        # It outlasts a crash, but not the pod.
+        - name: state
+          emptyDir: {}
 ---
 apiVersion: v1
 kind: Service

@@ -17,6 +17,7 @@ metadata:
       auth_request_set $fixwin_resource  $upstream_http_x_ratelimit_resource;
       auth_request_set $fixwin_retry     $upstream_http_retry_after;
       auth_request_set $fixwin_cache     $upstream_http_cache_control;
+      auth_request_set $fixwin_challenge $upstream_http_www_authenticate;
       auth_request_set $fixwin_origin    $upstream_http_access_control_allow_origin;
       auth_request_set $fixwin_cookies   $upstream_http_access_control_allow_credentials;
       auth_request_set $fixwin_exposed   $upstream_http_access_control_expose_headers;
@@ -43,6 +44,7 @@ metadata:
           add_header x-ratelimit-resource             $fixwin_resource  always;
           add_header retry-after                      $fixwin_retry     always;
           add_header cache-control                    $fixwin_cache     always;
+          add_header www-authenticate                 $fixwin_challenge always;
           add_header access-control-allow-origin      $fixwin_origin    always;
           add_header access-control-allow-credentials $fixwin_cookies   always;
           add_header access-control-expose-headers    $fixwin_exposed   always;
@@ -51,6 +53,7 @@ metadata:
           add_header content-type                     $fixwin_type      always;
           # `return` takes no variable for its status. Add a line for any other that your policy names.
           if ($fixwin_status = 400) { return 400 $fixwin_body; }
+          if ($fixwin_status = 401) { return 401 $fixwin_body; }
           if ($fixwin_status = 402) { return 402 $fixwin_body; }
           if ($fixwin_status = 403) { return 403 $fixwin_body; }
           if ($fixwin_status = 503) { return 503 $fixwin_body; }

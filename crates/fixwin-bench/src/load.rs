@@ -24,8 +24,10 @@ pub fn on_core<T>(core: usize, start: impl FnOnce() -> T) -> T {
     started
 }
 
+/// It counts in memory, as its peers do, unless `flags` name a store.
 pub fn fixwin(policy: &str, flags: &[&str]) -> Server {
-    on_core(SERVER_CORE, || Server::start(crate::fixwin_binary(), policy, flags))
+    let store: &[_] = if flags.contains(&"--store") { &[] } else { &["--store", "memory"] };
+    on_core(SERVER_CORE, || Server::start(crate::fixwin_binary(), policy, &[flags, store].concat()))
 }
 
 /// What a limiter makes of the requests of [`wrk`].

@@ -7,6 +7,16 @@ use tempfile::TempDir;
 
 use crate::{Process, Reply, Signal, eventually, free_port, request};
 
+const ADMIN_ROUTES: &[&str] = &[
+    "/v1/adjustments",
+    "/v1/customer",
+    "/v1/explain",
+    "/v1/lookup",
+    "/v1/reset",
+    "/v1/usage",
+    "/dashboard/data",
+];
+
 /// A running `fixwin serve`.
 pub struct Server {
     pub process: Process,
@@ -73,14 +83,35 @@ impl Server {
         format!("http://127.0.0.1:{}{path}", self.port)
     }
 
+    /// The token that the server has made for itself, if it has.
+    pub fn admin_token(&self) -> Option<String> {
+        let (_, state) = self.command.get_envs().find(|(name, _)| *name == "STATE_DIRECTORY")?;
+        Some(fs::read_to_string(Path::new(state?).join("admin-token")).ok()?.trim().to_owned())
+    }
+
+    /// A call of an admin route carries the server's own token.
+    #[track_caller]
+    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
+        let is_admin = ADMIN_ROUTES.iter().any(|route| path.starts_with(route));
+        let bearer =
+            is_admin.then(|| self.admin_token()).flatten().map(|token| format!("Bearer {token}"));
+        let token = bearer.iter().map(|bearer| ("authorization", bearer.as_str()));
+        request(
+            method,
+            &self.url(path),
+            &Vec::from_iter(headers.iter().copied().chain(token)),
+            body,
+        )
+    }
+
     #[track_caller]
     pub fn get(&self, path: &str) -> Reply {
-        request("GET", &self.url(path), &[], "")
+        self.send("GET", path, &[], "")
     }
 
     #[track_caller]
     pub fn post(&self, path: &str, body: Value) -> Reply {
-        request("POST", &self.url(path), &[], &body.to_string())
+        self.send("POST", path, &[], &body.to_string())
     }
 
     #[track_caller]

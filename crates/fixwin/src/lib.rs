@@ -93,7 +93,7 @@ pub use decision::Decision;
 #[cfg(feature = "policy")]
 pub use engine::{
     Admission, Amounts, Attempt, Claim, Engine, InvalidReceipt, Meters, Observer, Planner, Receipt,
-    SettleError,
+    RuleConflict, SettleError,
 };
 pub use error::{LimitError, StoreError};
 pub use key::Key;

@@ -223,6 +223,17 @@ impl Rule {
         Self { on_store_error: Some(on_store_error), ..self }
     }
 
+    /// The same counters under another name. Its shape must be set already.
+    pub(crate) fn renamed(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// A rule of the same window and shape, with counters of its own for this `purpose`.
+    pub(crate) fn companion(&self, purpose: &str) -> Self {
+        let id = RuleId::of(&format!("{}\0{purpose}", self.id.0), &self.limit, self.shape);
+        Self { id, newcomers: None, keep: None, jitter: None, shadow: false, ..self.clone() }
+    }
+
     /// The rule under which memory keeps this one's asides.
     pub(crate) fn aside(&self) -> Self {
         Self { id: self.id.aside(), newcomers: None, ..self.clone() }

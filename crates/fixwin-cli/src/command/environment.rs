@@ -23,6 +23,7 @@ pub fn parse(command: Command) -> ArgMatches {
     let matches = command
         .clone()
         .mut_subcommand("serve", |serve| serve.mut_args(prepare))
+        .mut_subcommand("token", |token| token.mut_args(prepare))
         .mut_subcommand("replay", without_variables)
         .get_matches();
     if let (Some("serve"), Some(serve)) =

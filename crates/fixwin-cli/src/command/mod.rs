@@ -14,6 +14,7 @@ mod state;
 mod store;
 mod suggest;
 mod tls;
+mod token;
 mod validate;
 
 use std::io::{ErrorKind, Write};
@@ -23,6 +24,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::lab::Infeasible;
+use crate::serve::UnfitPolicy;
 use fixwin::policy::InvalidFile;
 
 /// A fixed window counter rate limiter.
@@ -31,6 +33,8 @@ use fixwin::policy::InvalidFile;
 enum Command {
     /// Run the limiter
     Serve(Box<serve::Args>),
+    /// Print the admin token of a node on this machine
+    Token(token::Args),
     /// Check a policy and say in words what it enforces
     Validate(validate::Args),
     /// Say which rules apply to a request, and why the others do not
@@ -64,6 +68,7 @@ pub fn main() -> ExitCode {
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match command {
         Command::Serve(args) => serve::run(*args),
+        Command::Token(args) => token::run(&args),
         Command::Validate(args) => validate::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Schema => schema::run(),
@@ -82,7 +87,11 @@ pub fn main() -> ExitCode {
     }
     let _ = writeln!(std::io::stderr(), "error: {error:#}");
     ExitCode::from(
-        if error.is::<InvalidFile>() || error.is::<WrongCall>() || error.is::<Infeasible>() {
+        if error.is::<InvalidFile>()
+            || error.is::<WrongCall>()
+            || error.is::<Infeasible>()
+            || error.is::<UnfitPolicy>()
+        {
             2
         } else {
             1

@@ -2,6 +2,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
 use rustls::ServerConfig;
 use tokio::runtime::Builder;
@@ -10,10 +11,12 @@ use super::logging::LogArgs;
 use super::policy_source::PolicySource;
 use super::state::StateArgs;
 use super::store::StoreArgs;
-use super::{WrongCall, tls};
+use super::{WrongCall, tls, token};
 use crate::log::LineWriter;
 use crate::number;
-use crate::serve::{self, Settings, Switches, Upstream, parse_upstream};
+use crate::serve::{
+    self, BUDGET_BYTES, ProxySettings, Settings, Switches, Upstream, parse_upstream,
+};
 
 #[derive(clap::Args)]
 #[command(
@@ -25,7 +28,7 @@ pub struct Args {
     /// Where the API and pages listen, for trusted callers
     #[arg(long, value_name = "ADDR", env = "FIXWIN_LISTEN", default_value = "127.0.0.1:8080", value_parser = parse_listen)]
     listen: SocketAddr,
-    /// The bearer token for admin routes; without one, they work only on loopback
+    /// The bearer token for admin routes [default: the one that `fixwin token` prints]
     #[arg(long, value_name = "TOKEN", env = "FIXWIN_ADMIN_TOKEN", value_parser = NonEmptyStringValueParser::new())]
     admin_token: Option<String>,
     /// How long a client's connection may be idle; keep it above your load balancer's own
@@ -92,6 +95,10 @@ struct ProxyArgs {
     /// How long the upstream may stay silent before the client gets a 504
     #[arg(long, value_name = "TIME", env = "FIXWIN_UPSTREAM_TIMEOUT", default_value = "60s", value_parser = number::duration)]
     upstream_timeout: Duration,
+    /// The largest body that a rule can look at; a larger one gets a 413
+    #[arg(long, value_name = "SIZE", env = "FIXWIN_MAX_BODY", default_value = "32MiB", value_parser = parse_max_body)]
+    max_body: usize,
+
     /// A private CA (PEM) to trust instead of the system's
     #[arg(long, value_name = "FILE", env = "FIXWIN_UPSTREAM_CA", requires = "upstream")]
     upstream_ca: Option<PathBuf>,
@@ -113,7 +120,7 @@ fn run_with_log(args: Args, log: LineWriter) -> anyhow::Result<()> {
     let state = args.state.of_port(args.listen.port());
     let settings = Settings {
         listen: args.listen,
-        admin_token: args.admin_token,
+
         policy_file,
         proxy: args.proxy.settings()?,
         grpc: args.envoy.grpc()?,
@@ -131,8 +138,11 @@ fn run_with_log(args: Args, log: LineWriter) -> anyhow::Result<()> {
         if is_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() }
             .enable_all()
             .build()?;
-    let outcome = runtime
-        .block_on(async { serve::run(policy, args.store.open(&state).await?, settings).await });
+    let outcome = runtime.block_on(async {
+        let store = args.store.open(&state).await?;
+        let admin_token = token::for_node(args.admin_token, args.listen, &state)?;
+        serve::run(policy, store, admin_token, settings).await
+    });
     runtime.shutdown_background();
     if let Some(log) = decision_log {
         log.finish();
@@ -141,7 +151,7 @@ fn run_with_log(args: Args, log: LineWriter) -> anyhow::Result<()> {
 }
 
 impl ProxyArgs {
-    fn settings(self) -> anyhow::Result<Option<(SocketAddr, Upstream)>> {
+    fn settings(self) -> anyhow::Result<Option<ProxySettings>> {
         let Some(text) = self.upstream else { return Ok(None) };
         let wrong = |cause: &str| WrongCall(format!("--upstream: {cause}"));
         let url = parse_upstream(&text).map_err(wrong)?;
@@ -154,7 +164,8 @@ impl ProxyArgs {
             ));
         }
         let tls = tls::client(self.upstream_ca.as_deref(), "--upstream-ca")?;
-        Ok(Some((self.proxy_listen, Upstream::new(url, self.upstream_timeout, tls))))
+        let upstream = Upstream::new(url, self.upstream_timeout, tls);
+        Ok(Some(ProxySettings { listen: self.proxy_listen, upstream, max_body: self.max_body }))
     }
 }
 
@@ -168,8 +179,16 @@ impl EnvoyArgs {
     }
 }
 
+/// One body must leave room for others.
+fn parse_max_body(text: &str) -> Result<usize, String> {
+    let most = ByteSize(BUDGET_BYTES as u64 / 2);
+    let size = text.parse().ok().filter(|size| (ByteSize(1)..=most).contains(size));
+    size.map(|size| size.0 as usize)
+        .ok_or_else(|| format!("write a size of up to {most}, such as 64KiB"))
+}
+
 /// A port alone is a port on loopback.
-fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
     let resolved = match text.trim_start_matches(':').parse::<u16>() {
         Ok(port) => ("127.0.0.1", port).to_socket_addrs(),
         Err(_) => text.to_socket_addrs(),

@@ -1,15 +1,14 @@
 //! Where a node keeps what must outlast it.
 
+use std::fmt::Display;
 use std::path::PathBuf;
-
-use fixwin::StoreError;
 
 use super::WrongCall;
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct StateArgs {
-    /// The node's own folder, for what must outlast it [default: $STATE_DIRECTORY, or else ~/.local/state/fixwin/PORT]
+    /// The node's own folder, for its counts and its admin token [default: $STATE_DIRECTORY, or else ~/.local/state/fixwin/PORT]
     #[arg(long, value_name = "DIR", env = "FIXWIN_STATE_DIR")]
     state_dir: Option<PathBuf>,
 }
@@ -34,15 +33,19 @@ impl StateArgs {
 }
 
 impl StateDir {
+    pub fn path(&self) -> Result<PathBuf, &'static str> {
+        self.path.clone().ok_or("this user has no home folder")
+    }
+
     /// Runs `open` on the folder. A node can do without one, as in a read-only container, so only a
     /// folder that the user named must work.
-    pub fn open_if_usable<T>(
+    pub fn open_if_usable<T, E: Display>(
         &self,
         without: &str,
-        open: impl FnOnce(PathBuf) -> Result<T, StoreError>,
+        open: impl FnOnce(PathBuf) -> Result<T, E>,
     ) -> Result<Option<T>, WrongCall> {
-        let no_home = || StoreError::Setup("this user has no home folder".to_owned());
-        match self.path.clone().ok_or_else(no_home).and_then(open) {
+        let path = self.path().map_err(str::to_owned);
+        match path.and_then(|path| open(path).map_err(|error| error.to_string())) {
             Ok(opened) => Ok(Some(opened)),
             Err(error) if self.is_named => Err(WrongCall(format!("--state-dir: {error}"))),
             Err(error) => {

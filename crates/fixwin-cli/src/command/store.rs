@@ -1,3 +1,4 @@
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,10 +13,10 @@ use crate::number;
 #[group(skip)]
 #[command(next_help_heading = "Store")]
 pub struct StoreArgs {
-    /// memory, file:DIR, redis://HOST, unix:///PATH, redis+cluster://HOST,HOST or redis+sentinel://HOST,HOST/NAME; rediss for TLS
+    /// memory, file:DIR, redis://HOST, unix:///PATH, redis+cluster://HOST,HOST or redis+sentinel://HOST,HOST/NAME; rediss for TLS [default: the disk, in the state folder]
     // Kept as text, because clap would repeat a bad value, with its password, in the error.
-    #[arg(long, value_name = "URL", env = "FIXWIN_STORE", default_value = "memory")]
-    store: String,
+    #[arg(long, value_name = "URL", env = "FIXWIN_STORE")]
+    store: Option<String>,
     /// How long a round trip may take before the store counts as down
     #[arg(long, value_name = "TIME", env = "FIXWIN_STORE_TIMEOUT", default_value = "100ms", value_parser = number::duration)]
     store_timeout: Duration,
@@ -35,14 +36,15 @@ pub struct StoreArgs {
 
 impl StoreArgs {
     pub async fn open(self, state: &StateDir) -> Result<Backend, WrongCall> {
-        if self.store == "memory" {
+        let Some(store) = &self.store else { return open_default(state) };
+        if store == "memory" {
             return Ok(Backend::default());
         }
         let wrong = |error: StoreError| WrongCall(format!("--store: {error}"));
-        if let Some(folder) = self.store.strip_prefix("file:") {
+        if let Some(folder) = store.strip_prefix("file:") {
             return Ok(FileStore::open(folder).map_err(wrong)?.into());
         }
-        let mut options = RedisOptions::new(&self.store)
+        let mut options = RedisOptions::new(store)
             .map_err(wrong)?
             .prefix(self.store_prefix)
             .timeout(self.store_timeout);
@@ -58,6 +60,18 @@ impl StoreArgs {
         let with_state = |path| redis.clone().with_state(&StateFolder::open(path)?);
         Ok(state.open_if_usable(without, with_state)?.unwrap_or_else(|| redis.into()))
     }
+}
+
+fn open_default(state: &StateDir) -> Result<Backend, WrongCall> {
+    let wrong = |cause: &dyn Display| {
+        WrongCall(format!(
+            "{cause}; name another folder with --state-dir, or another store with --store"
+        ))
+    };
+    let folder = state.path().map_err(|cause| wrong(&cause))?.join("counts");
+    let store = FileStore::open(&folder).map_err(|error| wrong(&error))?;
+    tracing::info!("counting on the disk, in {}", folder.display());
+    Ok(store.into())
 }
 
 fn read(flag: &str, path: &Path) -> Result<Vec<u8>, WrongCall> {

@@ -7,7 +7,6 @@ use fixwin::{Attempt, Claim};
 use http::header::RETRY_AFTER;
 use http::{HeaderName, HeaderValue, Request, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,6 +14,7 @@ use serde_json::Value;
 use super::node::Node;
 use super::reply::{self, Problem, Reply};
 use super::request::{parse_json, posted_body};
+use super::transport::Inbound;
 
 pub const KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const MAX_KEY_BYTES: usize = 255;
@@ -34,7 +34,7 @@ struct SavedReply {
 /// Answers a POST by `work`. If it has a key, repeats get the same reply for as long as `life`.
 pub async fn once<T, F>(
     node: &Arc<Node>,
-    request: Request<Incoming>,
+    request: Request<Inbound>,
     life: Duration,
     work: impl FnOnce(Arc<Node>, T) -> F,
 ) -> Result<Reply, Problem>

@@ -34,27 +34,30 @@ use std::time::Duration;
 
 use anyhow::bail;
 use fixwin::policy::{Detail, Document};
-use fixwin::{Backend, Policy};
+use fixwin::{Backend, Policy, StoreError};
 use rustls::ServerConfig;
 use tokio::time::Instant;
 
+pub use self::admin::AdminToken;
 pub use self::envoy::Switches;
 use self::envoy::{Envoy, Grpc};
 use self::node::Node;
+pub use self::node::UnfitPolicy;
 pub use self::observe::DecisionLog;
 use self::proxy::Proxy;
 pub use self::proxy::{BodyScanner, Upstream, parse_upstream};
 use self::routes::Routes;
+pub use self::transport::BUDGET_BYTES;
 use self::transport::{Listener, Shutdown};
 use crate::log::LineWriter;
 use crate::number::counted;
 
 pub struct Settings {
     pub listen: SocketAddr,
-    pub admin_token: Option<String>,
+
     /// The policy's file, and what it held at the start.
     pub policy_file: Option<(PathBuf, Document)>,
-    pub proxy: Option<(SocketAddr, Upstream)>,
+    pub proxy: Option<ProxySettings>,
     pub grpc: Option<(SocketAddr, Option<ServerConfig>)>,
     pub envoy_config: Option<PathBuf>,
     pub envoy_switches: Switches,
@@ -65,10 +68,25 @@ pub struct Settings {
     pub decision_log: Option<Arc<DecisionLog>>,
 }
 
-pub async fn run(policy: Policy, store: Backend, settings: Settings) -> anyhow::Result<()> {
-    let node = Arc::new(Node::new(policy, store.clone(), settings.decision_log));
+pub struct ProxySettings {
+    pub listen: SocketAddr,
+    pub upstream: Upstream,
+    pub max_body: usize,
+}
+
+pub async fn run(
+    policy: Policy,
+    store: Backend,
+    admin_token: AdminToken,
+    settings: Settings,
+) -> anyhow::Result<()> {
+    let node = Arc::new(Node::new(store.clone(), settings.decision_log, settings.proxy.is_some()));
     // If this fails, the store has said why, and the node goes on trying.
     let _ = node.engine.sync().await;
+    node.set_policy(policy).map_err(|error| match settings.policy_file {
+ Some(_) => error,
+ None => UnfitPolicy(format!("{error}. That needs a policy file; without one, start afresh with another --state-dir or --store")),
+})?;
     let envoy = Arc::new(Envoy::new(node.clone(), settings.envoy_switches));
     let mut shutdown =
         Shutdown::listen(node.drain.clone(), settings.drain_delay, settings.drain_timeout)?;
@@ -85,26 +103,25 @@ pub async fn run(policy: Policy, store: Backend, settings: Settings) -> anyhow::
 
     let bind = |address, flag| Listener::bind(address, flag, settings.idle_timeout);
     let api = bind(settings.listen, "--listen")?;
-    if let Some((address, upstream)) = settings.proxy {
-        let listener = bind(address, "--proxy-listen")?.with_stall_timeout(2 * upstream.timeout);
+    if let Some(ProxySettings { listen, upstream, max_body }) = settings.proxy {
+        let listener = bind(listen, "--proxy-listen")?.with_stall_timeout(2 * upstream.timeout);
         tracing::info!("proxying {} to {upstream}", listener.url());
-        let proxy = Arc::new(Proxy::new(node.clone(), upstream));
-        shutdown.serve(listener, move |request, peer, upload| {
-            proxy.clone().answer(request, peer, upload)
-        });
+        let proxy = Arc::new(Proxy::new(node.clone(), upstream, max_body));
+        shutdown.serve(listener, move |request, peer| proxy.clone().answer(request, peer));
     }
     if let Some((address, tls)) = settings.grpc {
         let listener = bind(address, "--grpc-listen")?.with_tls(tls);
         tracing::info!("answering Envoy on {}", listener.url());
         let grpc = Arc::new(Grpc::new(envoy.clone()));
-        shutdown.serve(listener, move |request, _peer, _upload| grpc.clone().answer(request));
+        shutdown.serve(listener, move |request, _peer| grpc.clone().answer(request));
     }
     announce(&node.engine.policy(), &api.url());
     // Whoever gets an answer from the API may expect to find these lines.
     tokio::task::spawn_blocking(move || settings.log.flush()).await?;
-    let admin_gate = admin::Gate::new(settings.admin_token.as_deref(), settings.listen);
+    admin_token.show_link(&api.url());
+    let admin_gate = admin::Gate::new(&admin_token);
     let routes = Arc::new(Routes { node, envoy, admin_gate });
-    shutdown.serve(api, move |request, peer, _upload| routes.clone().answer(request, peer));
+    shutdown.serve(api, move |request, peer| routes.clone().answer(request, peer));
     let outcome = shutdown.wait(|deadline| deliver(&store, deadline)).await;
     match store.unsent() {
         0 => outcome,
@@ -119,7 +136,10 @@ pub async fn run(policy: Policy, store: Backend, settings: Settings) -> anyhow::
 
 /// Gives the store all that it lacks, if it is up by `deadline`.
 async fn deliver(store: &Backend, deadline: Instant) {
-    while store.flush().await.is_err() && store.unsent() > 0 && Instant::now() < deadline {
+    while matches!(store.flush().await, Err(StoreError::Unavailable(_)))
+        && store.unsent() > 0
+        && Instant::now() < deadline
+    {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }

@@ -1,5 +1,4 @@
 use std::sync::Arc;
-use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use fixwin::policy::PolicyRule;
@@ -9,7 +8,10 @@ use super::observe::{DecisionLog, Metrics, RuleSource};
 use super::transport::Drain;
 use crate::envoy_rules::EnvoyRules;
 
-const DAY: Duration = Duration::from_secs(86_400);
+/// A valid policy that this node cannot enforce as its author expects.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UnfitPolicy(pub String);
 
 /// What all the front ends of one process share.
 pub struct Node {
@@ -19,35 +21,34 @@ pub struct Node {
     pub drain: Drain,
     /// Without rule files, the policy answers Envoy.
     pub envoy_rules: ArcSwapOption<EnvoyRules>,
+    has_proxy: bool,
 }
 
 impl Node {
-    pub fn new(policy: Policy, store: Backend, decision_log: Option<Arc<DecisionLog>>) -> Self {
+    /// It has no rules yet.
+    pub fn new(store: Backend, decision_log: Option<Arc<DecisionLog>>, has_proxy: bool) -> Self {
         let metrics = Arc::new(Metrics::new());
         let mut engine = Engine::new(Policy::default(), store).observed_by(metrics.clone());
         if let Some(log) = &decision_log {
             engine = engine.observed_by(log.clone());
         }
-        let node = Self {
-            engine,
-            metrics,
-            decision_log,
-            drain: Drain::default(),
-            envoy_rules: ArcSwapOption::empty(),
-        };
-        node.set_policy(policy);
-        node
+        let (drain, envoy_rules) = (Drain::default(), ArcSwapOption::empty());
+        Self { engine, metrics, decision_log, drain, envoy_rules, has_proxy }
     }
 
-    pub fn set_policy(&self, policy: Policy) {
+    pub fn set_policy(&self, policy: Policy) -> Result<(), UnfitPolicy> {
+        if self.has_proxy {
+            require_amounts(&policy)?;
+        }
+        self.engine.try_set_policy(policy).map_err(|conflict| UnfitPolicy(conflict.to_string()))?;
+        let policy = self.engine.policy();
         policy.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         self.track(RuleSource::Policy, policy.rules());
-        self.engine.set_policy(policy);
+        Ok(())
     }
 
     /// Takes note that the rules from `source` are now these.
     pub fn track(&self, source: RuleSource, rules: &[Arc<PolicyRule>]) {
-        self.warn_of_long_windows(rules);
         self.metrics.rules.track(source, rules);
     }
 
@@ -67,22 +68,16 @@ impl Node {
             _ => "memory",
         }
     }
+}
 
-    fn warn_of_long_windows(&self, rules: &[Arc<PolicyRule>]) {
-        let store = self.engine.store();
-        if store.file().is_some() || store.redis().is_some() {
-            return;
-        }
-        let mut long = rules.iter().filter(|rule| rule.rule.limit().window().length() >= DAY);
-        let Some(first) = long.next() else { return };
-        let others = match long.count() {
-            0 => String::new(),
-            count => format!(" (and {count} more)"),
-        };
-        tracing::warn!(
-            "rule {}{others} counts for a day or more, but only in memory, so a restart gives \
-             everybody a new quota; keep the counts with --store file:DIR",
-            first.label()
-        );
-    }
+/// A client of the proxy names no amounts, so a meter that has none of its own would never limit.
+fn require_amounts(policy: &Policy) -> Result<(), UnfitPolicy> {
+    let mut meters = policy.rules().iter().filter_map(|rule| rule.meter.as_ref());
+    let Some(meter) = meters.find(|it| it.estimate == 0 && it.source.is_none()) else {
+        return Ok(());
+    };
+    Err(UnfitPolicy(format!(
+        "meters.{}: the proxy would never charge it; give it an `estimate`, a `response_json` or a `response_header`",
+        meter.name
+    )))
 }

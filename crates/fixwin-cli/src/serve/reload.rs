@@ -25,7 +25,9 @@ pub fn watch_policy(node: &Arc<Node>, file: Option<(PathBuf, Document)>) -> anyh
     let Some((path, loaded)) = file.filter(|(path, _)| path.is_file()) else { return Ok(()) };
     let target = node.clone();
     watch(node, path, loaded, Document::read, move |document| {
-        Policy::parse(document).map(|policy| target.set_policy(policy))
+        target
+            .set_policy(Policy::parse(document)?)
+            .map_err(|it| InvalidFile::new(&document.name, it))
     })
 }
 

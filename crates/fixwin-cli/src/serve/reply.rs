@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use fixwin::StoreError;
 use fixwin::admin::ExportError;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use fixwin::policy::Ambiguous;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{Either, Full};
@@ -13,7 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use fixwin::policy::Ambiguous;
+use super::transport::budget::NoRoom;
 
 pub type Reply = Response<Full<Bytes>>;
 
@@ -76,6 +77,14 @@ impl Problem {
         Self { header: Some((name, value)), ..self }
     }
 
+    pub fn into_grpc(self) -> tonic::Status {
+        match self.status {
+            StatusCode::PAYLOAD_TOO_LARGE => tonic::Status::out_of_range(self.message),
+            StatusCode::SERVICE_UNAVAILABLE => tonic::Status::unavailable(self.message),
+            _ => tonic::Status::invalid_argument(self.message),
+        }
+    }
+
     pub fn into_reply(self) -> Reply {
         self.into_response().map(Full::from)
     }
@@ -88,6 +97,13 @@ impl Problem {
             response.headers_mut().insert(name, HeaderValue::from_static(value));
         }
         response
+    }
+}
+
+impl From<NoRoom> for Problem {
+    fn from(_: NoRoom) -> Self {
+        let message = "too many bodies are on their way just now; try again";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message).with_header(RETRY_AFTER, "1")
     }
 }
 

@@ -1,20 +1,23 @@
 //! What every route asks of a request: the right method, a valid query, and a JSON body of bounded size.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
+use bytesize::ByteSize;
 use fixwin::http::host_of;
 use futures_util::FutureExt;
 use http::header::{ALLOW, ORIGIN};
-use http::{Method, Request, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Incoming;
+use http::{HeaderMap, Method, Request, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame};
 use serde::de::DeserializeOwned;
 
 use super::reply::Problem;
+use super::transport::Inbound;
 
 const MAX_BODY_BYTES: usize = 128 << 10;
+/// What a request takes while it waits for its body.
+const WAITING_BYTES: usize = 16 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn require_get<B>(request: &Request<B>) -> Result<(), Problem> {
@@ -32,16 +35,17 @@ pub fn require_delete<B>(request: &Request<B>) -> Result<(), Problem> {
 }
 
 /// The JSON body of a POST.
-pub async fn json_body<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, Problem> {
+pub async fn json_body<T: DeserializeOwned>(request: Request<Inbound>) -> Result<T, Problem> {
     parse_json(&posted_body(request).await?)
 }
 
-pub async fn posted_body(request: Request<Incoming>) -> Result<Bytes, Problem> {
+pub async fn posted_body(request: Request<Inbound>) -> Result<Bytes, Problem> {
     if request.method() != Method::POST {
         return Err(wrong_method("POST"));
     }
     require_same_origin(&request)?;
-    read_body(request.into_body()).await
+    let (head, body) = request.into_parts();
+    read_body(&head.headers, body, MAX_BODY_BYTES).await
 }
 
 /// The parameters of a query string. An error names the bad one.
@@ -71,25 +75,47 @@ fn require_same_origin<B>(request: &Request<B>) -> Result<(), Problem> {
     Err(Problem::forbidden("Origin: a web page of another origin may not call this API"))
 }
 
-async fn read_body(body: Incoming) -> Result<Bytes, Problem> {
-    let mut whole = pin!(Limited::new(body, MAX_BODY_BYTES).collect());
-    // Most bodies come with their head, and need no timer.
-    let outcome = match whole.as_mut().now_or_never() {
-        Some(read) => Ok(read),
-        None => tokio::time::timeout(BODY_TIMEOUT, whole).await,
+/// All of a body that is small enough for the budget, and comes in time.
+pub async fn read_body(
+    head: &HeaderMap,
+    body: Inbound,
+    max_bytes: usize,
+) -> Result<Bytes, Problem> {
+    let Inbound { mut body, upload } = body;
+    let Some((_, account)) = upload else { return Ok(Bytes::new()) };
+    let data = |frame: hyper::Result<Frame<Bytes>>| {
+        let unreadable =
+            |error| Problem::bad_request(format!("the body could not be read: {error}"));
+        frame.map(|frame| frame.into_data().unwrap_or_default()).map_err(unreadable)
     };
-    match outcome {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            let message = format!("the body is larger than {} KiB", MAX_BODY_BYTES >> 10);
-            Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, message))
+    let mut piece =
+        body.frame().now_or_never().flatten().map(data).transpose()?.unwrap_or_default();
+    // Most bodies come whole with their head, and need no timer and no share.
+    if body.is_end_stream() && piece.len() <= max_bytes {
+        return Ok(piece);
+    }
+    let rest = async {
+        let _share = account.share_for_waiting(head, WAITING_BYTES)?;
+        let mut buffer = account.buffer(max_bytes);
+        while buffer.as_ref().len() + piece.len() <= max_bytes {
+            buffer.push(&std::mem::take(&mut piece))?;
+            let Some(frame) = body.frame().await else { return Ok(buffer.into_bytes()) };
+            piece = data(frame)?;
         }
-        Ok(Err(error)) => Err(Problem::bad_request(format!("the body could not be read: {error}"))),
-        Err(_) => Err(Problem::new(
+        Err(too_large(max_bytes))
+    };
+    let late = || {
+        Problem::new(
             StatusCode::REQUEST_TIMEOUT,
             format!("the body took more than {BODY_TIMEOUT:?}"),
-        )),
-    }
+        )
+    };
+    Box::pin(tokio::time::timeout(BODY_TIMEOUT, rest)).await.map_err(|_| late())?
+}
+
+pub fn too_large(max_bytes: usize) -> Problem {
+    let most = ByteSize(max_bytes as u64).to_string().replace(".0 ", " ");
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {most}"))
 }
 
 pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::{Request, StatusCode};
-use hyper::body::Incoming;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 
@@ -12,6 +11,7 @@ use super::envoy::{self, Envoy};
 use super::node::Node;
 use super::reply::{self, AnyReply, Problem, Reply};
 use super::request::{json_body, require_get};
+use super::transport::Inbound;
 use super::{admin, api, forward_auth, health, idempotency, pages};
 
 pub struct Routes {
@@ -21,9 +21,9 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub async fn answer(self: Arc<Self>, request: Request<Incoming>, peer: IpAddr) -> AnyReply {
+    pub async fn answer(self: Arc<Self>, request: Request<Inbound>, peer: IpAddr) -> AnyReply {
         let node = &self.node;
-        let head = |request: Request<Incoming>| request.into_parts().0;
+        let head = |request: Request<Inbound>| request.into_parts().0;
         reply::whole(match request.uri().path() {
             "/v1/auth" => forward_auth::standard(node, head(request), peer).await,
             "/v1/auth/nginx" => forward_auth::nginx(node, head(request), peer).await,
@@ -47,7 +47,7 @@ impl Routes {
         })
     }
 
-    async fn other_routes(&self, request: Request<Incoming>) -> Result<AnyReply, Problem> {
+    async fn other_routes(&self, request: Request<Inbound>) -> Result<AnyReply, Problem> {
         let node = &self.node;
         let outcome = match request.uri().path() {
             "/v1/check" => {

@@ -8,6 +8,7 @@ mod blocks;
 mod table;
 
 use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,9 @@ use crate::policy::key::{KeyDigest, KeyValues};
 use crate::store::change::{Batch, Op};
 use crate::store::rows::{self, Row};
 use crate::{StoreError, Timestamp};
+
+/// How long the store goes on telling nodes that an adjustment has ended.
+const ENDED_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// A change that an operator has made, or a ban.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -56,7 +60,7 @@ pub enum Change {
 /// One key of one rule.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Counter {
-    /// The rule's label.
+    /// The rule's [`id`](crate::policy::PolicyRule::id).
     pub rule: String,
     /// `None` for the shared counter.
     pub key: Option<KeyDigest>,
@@ -109,13 +113,19 @@ impl Adjustment {
         self.expires.is_some_and(|expires| expires <= now.as_millis())
     }
 
+    /// What replaces it in the store when it is ended.
+    pub(crate) fn ended(&self, now: Timestamp) -> Self {
+        let expires = self.expires.unwrap_or(u64::MAX).min((now + ENDED_LIFE).as_millis());
+        Self { id: self.id.clone(), expires: Some(expires), ..Self::new(Change::Ended, now) }
+    }
+
     /// The batch that stores it.
-    pub(crate) fn batches(&self) -> Result<Vec<Batch>, StoreError> {
-        let json =
-            serde_json::to_string(self).map_err(|it| StoreError::Unavailable(it.to_string()))?;
+    pub(crate) fn batches(&self) -> Vec<Batch> {
+        let json = serde_json::to_string(self).unwrap_or_default();
         let expires = self.expires.map(Timestamp::from_millis);
-        let row = Row::new(rows::Table::Feed, self.id.as_bytes(), json, expires);
-        Ok(Batch::own([Op::Put { row }]))
+        Batch::own([Op::Put {
+            row: Row::new(rows::Table::Feed, self.id.as_bytes(), json, expires),
+        }])
     }
 
     /// A later release may have stored a kind that this one does not know. That is logged and left.
@@ -128,8 +138,7 @@ impl Adjustment {
 impl Counter {
     /// The key and the rule of `charge`.
     pub fn of(charge: &PlannedCharge) -> Self {
-        // A rule's name may hold a secret, and its label does not.
-        let rule = charge.rule.label().to_owned();
+        let rule = charge.rule.id().to_owned();
         Self { rule, key: charge.key.digest(), label: charge.key_label() }
     }
 

@@ -66,8 +66,11 @@ impl Adjustments {
 impl Follower for Adjustments {
     fn changed(&self, rows: &[Row], now: Timestamp) {
         // Parsed before the lock is taken, because checks wait for that.
-        let parse =
-            |row: &Row| (!row.has_expired(now)).then(|| Adjustment::from_json(&row.value))?;
+        let parse = |row: &Row| {
+            // The feed's other rows have keys that are no hex digits.
+            let is_live = row.key.iter().all(u8::is_ascii_hexdigit) && !row.has_expired(now);
+            is_live.then(|| Adjustment::from_json(&row.value))?
+        };
         let parsed: Vec<_> = rows.iter().map(parse).collect();
         self.write(now, |table| {
             for (row, adjustment) in rows.iter().zip(parsed) {
@@ -93,9 +96,13 @@ impl Table {
     ) -> impl Iterator<Item = &'t Arc<Adjustment>> + use<'t> {
         // A key that a program chose has no digest, and must not be taken for the shared counter.
         let is_named = !matches!(charge.key, CounterKey::Verbatim(_));
-        let by_key = self.by_rule.get(charge.rule.label()).filter(|_| is_named);
+        let by_key = self.by_rule.get(charge.rule.id()).filter(|_| is_named);
         let found = by_key.and_then(|by_key| by_key.get(&charge.key.digest()));
         found.into_iter().flatten().filter(move |adjustment| !adjustment.has_expired(now))
+    }
+
+    pub fn under(&self, rule: &str) -> impl Iterator<Item = &Arc<Adjustment>> {
+        self.by_rule.get(rule).into_iter().flat_map(ByKey::values).flatten()
     }
 
     /// The limit of `charge`, or its key's own, with its top-ups. A charge that is refused for want of an

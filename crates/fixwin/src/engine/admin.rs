@@ -1,17 +1,14 @@
 //! What operators ask of an engine.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::{Engine, Export, ExportError};
 use crate::adjustments::{AdjustError, Adjustment, Change};
-use crate::policy::PlannedCharge;
+use crate::policy::{CounterKey, PlannedCharge, PolicyRule};
 use crate::schedule::Schedule;
+use crate::store::change::{Batch, Op};
 use crate::store::resilient::IfDown;
 use crate::{Rule, StoreError, Timestamp, Usage};
-
-/// How long the store goes on telling nodes that an adjustment has ended.
-const ENDED_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Looks up, adjusts, resets and exports. Made by [`Engine::admin`].
 ///
@@ -42,6 +39,20 @@ impl Admin<'_> {
         table.of(charge, self.engine.store().now()).cloned().collect()
     }
 
+    /// The adjustments and bans of the rule with this id.
+    pub(super) fn adjustments_under(self, rule: &str) -> Vec<Arc<Adjustment>> {
+        let Some(table) = self.engine.shared.adjustments.read() else { return Vec::new() };
+        let now = self.engine.store().now();
+        table.under(rule).filter(|it| !it.has_expired(now)).cloned().collect()
+    }
+
+    /// The rules whose usage can be exported: those with `keep`, and retired ones until it ends.
+    pub fn rules_with_usage(self) -> Vec<Arc<PolicyRule>> {
+        let policy = self.engine.policy();
+        let kept = policy.rules().iter().filter(|rule| rule.rule.keep.is_some()).cloned();
+        kept.chain(self.engine.retired_rules(&policy)).collect()
+    }
+
     /// Up to `count` of the bans in force, or else of the other adjustments, whose ids follow `after`.
     pub fn list_adjustments(self, bans: bool, after: &str, count: usize) -> Vec<Arc<Adjustment>> {
         let Some(table) = self.engine.shared.adjustments.read() else { return Vec::new() };
@@ -63,29 +74,30 @@ impl Admin<'_> {
     pub async fn adjust(self, adjustment: &Adjustment) -> Result<(), AdjustError> {
         let store = self.engine.store();
         self.engine.shared.adjustments.write(store.now(), |it| it.require_room_for(adjustment))?;
-        Ok(store.submit(adjustment.batches()?, IfDown::Fail).await?)
+        let policy = self.engine.policy();
+        if let Some(rule) = adjustment.counter().and_then(|it| policy.rule_by_id(&it.rule)) {
+            store.submit(self.engine.remember(rule, Timestamp::default()), IfDown::Fail).await?;
+        }
+        Ok(store.submit(adjustment.batches(), IfDown::Fail).await?)
     }
 
-    /// Ends an adjustment or a ban, and returns it if there was one.
+    /// Ends an adjustment or a ban, and returns it if there was one. The key of a ban is also
+    /// [reset](Self::reset), or its next request would earn another.
     pub async fn end_adjustment(self, id: &str) -> Result<Option<Arc<Adjustment>>, StoreError> {
         // Another node may have made it a moment ago.
         self.engine.read_adjustments().await?;
         let now = self.engine.store().now();
         let found = self.engine.shared.adjustments.read().and_then(|table| table.get(id).cloned());
         let Some(found) = found.filter(|found| !found.has_expired(now)) else { return Ok(None) };
-        self.end(&found, IfDown::Fail).await?;
+        let policy = self.engine.policy();
+        let banned = found.counter().filter(|_| found.is_ban());
+        match banned.and_then(|it| Some((policy.rule_by_id(&it.rule)?, it.key?))) {
+            Some((rule, key)) => {
+                self.reset(&PlannedCharge::new(rule, CounterKey::Labelled(key, "".into()))).await?
+            }
+            None => self.engine.store().submit(found.ended(now).batches(), IfDown::Fail).await?,
+        }
         Ok(Some(found))
-    }
-
-    async fn end(self, adjustment: &Adjustment, if_down: IfDown) -> Result<(), StoreError> {
-        let now = self.engine.store().now();
-        let expires = adjustment.expires.unwrap_or(u64::MAX).min((now + ENDED_LIFE).as_millis());
-        let ended = Adjustment {
-            id: adjustment.id.clone(),
-            expires: Some(expires),
-            ..Adjustment::new(Change::Ended, now)
-        };
-        self.engine.store().submit(ended.batches()?, if_down).await
     }
 
     /// Gives the key of `charge` its whole limit again, lifts its ban and forgets its offences. What
@@ -94,11 +106,15 @@ impl Admin<'_> {
         if !charge.rule.ban.is_empty() {
             self.engine.read_adjustments().await?;
         }
-        self.engine.store().reset(&charge.store_charge()).await?;
-        for ban in self.adjustments_of(charge).iter().filter(|it| it.is_ban()) {
-            self.end(ban, IfDown::Queue).await?;
+        let store = self.engine.store();
+        store.reset(&charge.store_charge()).await?;
+        let bans = self.adjustments_of(charge).into_iter().filter(|it| it.is_ban());
+        let mut batches = Vec::from_iter(bans.flat_map(|ban| ban.ended(store.now()).batches()));
+        if let Some(failures) = &charge.rule.failures {
+            let at = self.engine.steady_time(failures, store.now());
+            batches.extend(Batch::own(Op::reset(&charge.key.charge(failures), at)));
         }
-        Ok(())
+        store.submit(batches, IfDown::Queue).await
     }
 
     /// Begins an export of the window of `rule` that holds `at`.

@@ -1,13 +1,19 @@
 //! Bans: a rule that has refused a key goes on refusing it for a while.
+//!
+//! Under a rule with `free_statuses`, a counter may be full of requests that will turn out to be free.
+//! So those that did not are counted apart, as failures, and only they earn a ban.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
+
 use super::Engine;
+use super::ticket::Line;
 use crate::adjustments::{Adjustment, Change, Counter};
 use crate::policy::plan::Action;
 use crate::policy::{Plan, PlannedCharge};
-use crate::store::change::Batch;
+use crate::store::change::{Batch, Count, Op};
 use crate::{Decision, Reason, Timestamp, Usage};
 
 /// An offence within this time of a ban's end takes the next step.
@@ -16,17 +22,28 @@ const MEMORY: Duration = Duration::from_secs(24 * 3600);
 impl Engine {
     /// Bans each key that `decision` found over its limit, and says so in the decision. The bans are
     /// in force on this node at once, and the batches are for the store.
-    pub(super) fn ban_offenders(&self, plan: &Plan, decision: &mut Decision) -> Vec<Batch> {
+    pub(super) async fn ban_offenders(&self, plan: &Plan, decision: &mut Decision) -> Vec<Batch> {
         let mut batches = Vec::new();
         for (charge, usage) in plan.charges.iter().zip(decision.usages_mut()) {
             if is_offence(charge, usage)
                 && self.has_adjustments()
+                && self.has_failed_enough(charge, usage).await
                 && let Some(until) = self.ban(charge, &mut batches)
             {
                 usage.delay_until(until);
             }
         }
         batches
+    }
+
+    async fn has_failed_enough(&self, charge: &PlannedCharge, usage: &Usage) -> bool {
+        let Some(failures) = &charge.rule.failures else { return true };
+        let counter = charge
+            .key
+            .charge(failures)
+            .limit(usage.limit())
+            .cost(charge.store_charge().cost.max(1));
+        self.store().peek(&[counter]).await.usages().iter().any(Usage::is_exceeded)
     }
 
     /// Starts the key's next ban, unless a parallel request just has. Says when it ends.
@@ -52,11 +69,17 @@ impl Engine {
                 tracing::warn!("a key that is over its limit was not banned: {error}");
                 return None;
             }
-            batches.extend(ban.batches().ok()?);
+            batches.extend(ban.batches());
             table.put(Arc::new(ban));
             Some(until)
         })
     }
+}
+
+/// What counts the `used` units of `line` towards a ban, if a response of `status` does.
+pub(super) fn failure(line: &Line, status: StatusCode, used: u64) -> Option<Op> {
+    let failures = line.rule.failures.as_ref().filter(|_| !line.rule.is_free(status))?;
+    Some(Op::correct(Count::at(&line.key.charge(failures), line.counted_at), 0, used))
 }
 
 /// Other keys may have filled an overflow counter, so that is no offence.

@@ -9,12 +9,13 @@
 //!    amounts and a refund all finish it, once, as one batch for each key. A `receipt` is a ticket as
 //!    text, for any node to finish.
 //!
-//! Nothing here knows whether the store is up: `store/resilient` does. `admin` is for operators, and
-//! `once` for callers that retry.
+//! Nothing here knows whether the store is up: `store/resilient` does. `admin` is for operators,
+//! `once` for callers that retry, and `identity` guards the bills against edits of the policy.
 
 mod admin;
 
 mod bans;
+mod identity;
 mod once;
 mod receipt;
 mod ticket;
@@ -28,6 +29,8 @@ use arc_swap::ArcSwap;
 use http::StatusCode;
 
 pub use self::admin::Admin;
+use self::identity::RememberedRules;
+pub use self::identity::RuleConflict;
 pub use self::once::{Attempt, Claim};
 pub(crate) use self::receipt::Seal;
 use self::receipt::Seals;
@@ -42,7 +45,9 @@ use crate::policy::{Ambiguous, Attribute, Plan, PlannedCharge, Policy, Source};
 use crate::store::change::{Batch, Count, Op};
 use crate::store::resilient::IfDown;
 use crate::wait::hold;
-use crate::{Backend, Charge, Decision, PerCharge, Reason, Refund, Rule, StoreError, Timestamp};
+use crate::{
+    Backend, Charge, Decision, PerCharge, Reason, Refund, Rule, StoreError, Timestamp, Usage,
+};
 
 /// A [`Policy`] and the store that holds its counts. Clones share both.
 ///
@@ -73,6 +78,7 @@ struct Shared {
     policy: ArcSwap<Policy>,
     store: Backend,
     adjustments: Arc<Adjustments>,
+    rules: Arc<RememberedRules>,
     listed: Listed,
     seals: Seals,
 }
@@ -87,13 +93,19 @@ pub trait Observer: Send + Sync + 'static {
 impl Engine {
     /// Enforces `policy`, and counts in a [`MemoryStore`](crate::MemoryStore), a `RedisStore` or a
     /// [`Backend`].
+    ///
+    /// To be told if the policy does not fit what the store holds, call [`sync`](Self::sync) and then
+    /// [`try_set_policy`](Self::try_set_policy).
     pub fn new(policy: Policy, store: impl Into<Backend>) -> Self {
         let (store, adjustments) = (store.into(), Arc::<Adjustments>::default());
         store.feed.follow(&adjustments, store.now());
+        let rules = Arc::<RememberedRules>::default();
+        store.feed.follow(&rules, store.now());
         let (listed, seals) = (Listed::default(), Seals::of(&store));
-        let shared = Shared { policy: ArcSwap::default(), store, adjustments, listed, seals };
+        let shared =
+            Shared { policy: ArcSwap::default(), store, adjustments, rules, listed, seals };
         let engine = Self { shared: Arc::new(shared), observers: Arc::default() };
-        engine.set_policy(policy);
+        engine.enforce(policy);
         engine
     }
 
@@ -108,12 +120,30 @@ impl Engine {
         self.shared.policy.load_full()
     }
 
-    /// Replaces the policy, for this engine and its clones. A rule that keeps its name and window
+    /// As [`try_set_policy`](Self::try_set_policy), but an error is only logged.
+    pub fn set_policy(&self, policy: Policy) {
+        if let Err(error) = self.try_set_policy(policy) {
+            tracing::error!("keeping the old policy: {error}");
+        }
+    }
+
+    /// Replaces the policy, for this engine and its clones. A rule that keeps its id and window
     /// keeps its counts, because they live in the store.
     ///
     /// If `jwt.jwks` is a URL whose keys the engine does not have yet, this blocks for up to 5
     /// seconds to fetch them. So does [`new`](Self::new).
-    pub fn set_policy(&self, policy: Policy) {
+    ///
+    /// # Errors
+    /// If a rule that has kept usage or adjustments is gone without being `retired`, or has another
+    /// `window`, `timezone` or `per`. The old policy then stays.
+    pub fn try_set_policy(&self, policy: Policy) -> Result<(), RuleConflict> {
+        self.require_same_rules(&policy)?;
+        self.enforce(policy);
+        Ok(())
+    }
+
+    fn enforce(&self, policy: Policy) {
+        self.take_over_rules(&policy);
         #[cfg(feature = "jwt")]
         policy.load_keys_after(&self.policy());
         let on_store_error = policy.on_store_error;
@@ -222,6 +252,20 @@ impl Engine {
         decision
     }
 
+    /// Refuses a request by some of its charges, if they can, so that the rest of it need not be read.
+    /// Spends nothing.
+    pub async fn refuse_early(&self, plan: &Plan) -> Option<Decision> {
+        let start = Instant::now();
+        let mut decision = self.peek(plan).await;
+        // It may fit after its wait.
+        if decision.is_allowed() || (plan.wait != Wait::Never && decision.retry_after().is_some()) {
+            return None;
+        }
+        self.submit(self.ban_offenders(plan, &mut decision).await).await;
+        self.tell_observers(plan, &decision, start.elapsed());
+        Some(decision)
+    }
+
     #[inline(always)]
     async fn spend(&self, plan: &Plan) -> Decision {
         let mut start = (!self.observers.is_empty()).then(Instant::now);
@@ -244,15 +288,21 @@ impl Engine {
             self.store().check_in_store(&charges).await
         };
         explain(plan, &bans, &mut decision);
+        let took = start.map(|start| start.elapsed());
         if plan.charges.iter().any(|it| !it.rule.ban.is_empty() || it.rule().keep.is_some()) {
-            let mut batches = self.ban_offenders(plan, &mut decision);
-            batches.extend(self.keep_usage(plan, &mut decision));
+            let mut batches = self.keep_usage(plan, &mut decision);
+            if decision.usages().iter().any(Usage::is_exceeded) {
+                batches.extend(Box::pin(self.ban_offenders(plan, &mut decision)).await);
+            }
             self.submit(batches).await;
         }
-        if let Some(took) = start.map(|start| start.elapsed()) {
-            self.observers.iter().for_each(|observer| observer.decided(plan, &decision, took));
-        }
+        took.into_iter().for_each(|took| self.tell_observers(plan, &decision, took));
         decision
+    }
+
+    #[inline]
+    fn tell_observers(&self, plan: &Plan, decision: &Decision, took: Duration) {
+        self.observers.iter().for_each(|observer| observer.decided(plan, decision, took));
     }
 
     /// Gives `charges` their keys' own limits, and those of banned keys a limit of 0. The store then
@@ -347,7 +397,10 @@ impl Engine {
         if let Some(unknown) = amounts.meter_names().find(|name| !is_known(name)) {
             return Err(SettleError::UnknownMeter(unknown.to_owned()));
         }
-        let batches = self.finish(&receipt.ticket(&policy), amounts);
+        let retired = |id| self.retired_rules(&policy).into_iter().find(|it| it.rule.id() == id);
+        let ticket =
+            receipt.ticket(|id| policy.rule_of_counters(id).cloned().or_else(|| retired(id)));
+        let batches = self.finish(&ticket, amounts);
         Ok(self.store().submit(batches, IfDown::Queue).await?)
     }
 
@@ -366,6 +419,7 @@ impl Engine {
         let (mut changes, mut listings) = (Vec::new(), Vec::new());
         for line in &ticket.lines {
             let (counter, used) = (line.counter(), amounts.used(line));
+            changes.extend(amounts.status.and_then(|status| bans::failure(line, status, used)));
             // A receipt names a count that does not change too, so that a repeat cannot change it.
             if used == line.charged && ticket.id.is_none() {
                 continue;
@@ -374,7 +428,7 @@ impl Engine {
             let at = if is_more { self.time_of_excess(line, now) } else { line.counted_at };
             changes.push(Op::correct(Count::at(&counter, at), line.charged, used));
             if is_more && counter.rule.keep.is_some() {
-                listings.extend(self.list_again(&counter, line.counted_at, at));
+                listings.extend(self.list_again(line, at));
             }
         }
         let changes = match ticket.id {
@@ -416,6 +470,18 @@ impl Planner<'_> {
     pub fn plan(&self, source: &(impl Source + ?Sized)) -> Result<Plan, Ambiguous> {
         let mut plan = self.policy.plan(source)?;
         plan.is_blocked = !plan.is_exempt && self.block_on(source).is_some();
+        Ok(plan)
+    }
+
+    /// The charges that no field of the body could change, for [`Engine::refuse_early`].
+    ///
+    /// # Errors
+    /// If the request has two different values for the key of one of them.
+    pub fn plan_before_body(&self, source: &impl Source) -> Result<Plan, Ambiguous> {
+        let Some(mut plan) = self.policy.plan_before_body(source)? else {
+            return Ok(self.policy.empty_plan());
+        };
+        plan.is_blocked = self.block_on(source).is_some();
         Ok(plan)
     }
 
@@ -483,11 +549,12 @@ impl Admission {
     }
 
     /// Finishes the rules whose `free_statuses` hold the response's `status`. Their units also come
-    /// out of the decision, so that headers written afterwards are true.
+    /// out of the decision, so that headers written afterwards are true. Any other status counts towards a ban.
     pub async fn answered(&mut self, status: StatusCode) {
-        if let Some((engine, free)) = self.meters.take_free(status) {
-            self.decision.unspend(|index| free.lines.iter().any(|line| line.position == index));
-            engine.submit(engine.finish(&free, &Amounts::new().status(status))).await;
+        if let Some((engine, ticket)) = self.meters.answered(status) {
+            let free = || ticket.lines.iter().filter(|line| line.rule.is_free(status));
+            self.decision.unspend(|index| free().any(|line| line.position == index));
+            engine.submit(engine.finish(&ticket, &Amounts::new().status(status))).await;
         }
     }
 

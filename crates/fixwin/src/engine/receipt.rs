@@ -7,8 +7,8 @@
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base64::Engine as _;
@@ -21,13 +21,13 @@ use smallvec::SmallVec;
 
 use super::SettleError;
 use super::ticket::{Line, Ticket, counted};
-use crate::policy::Plan;
 use crate::policy::key::{CounterKey, KeyDigest};
+use crate::policy::{Plan, PolicyRule};
 use crate::store::change::{Batch, BatchId, Op, SHARED_BATCH_MEMORY};
 use crate::store::resilient::IfDown;
 use crate::store::rows::{Row, Table};
 use crate::store::shelf::Shelf;
-use crate::{Backend, Decision, Policy, StoreError, Timestamp};
+use crate::{Backend, Decision, StoreError, Timestamp};
 
 const VERSION: u8 = 2;
 /// A receipt must not outlive the store's memory of its end.
@@ -132,12 +132,12 @@ impl Receipt {
         self.body.entries.iter().any(|entry| entry.meter.as_deref() == Some(name))
     }
 
-    /// It has no line for a rule that a reload has removed, since its counts went with it.
-    pub(super) fn ticket(&self, policy: &Policy) -> Ticket {
+    /// It has no line for a rule that `find` lacks, since its counts went with it.
+    pub(super) fn ticket(&self, find: impl Fn(u64) -> Option<Arc<PolicyRule>>) -> Ticket {
         let line = |(position, Entry { counter, meter, charged }): (usize, &Entry)| {
             Some(Line {
                 position,
-                rule: policy.rule_with_id(counter.rule)?.clone(),
+                rule: find(counter.rule)?,
                 key: counter
                     .key
                     .map_or(CounterKey::Shared, |it| CounterKey::Labelled(it, "".into())),

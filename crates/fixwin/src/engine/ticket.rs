@@ -59,7 +59,7 @@ pub(super) fn counted<'a>(
 pub struct Amounts {
     cost: Option<u64>,
     meters: Vec<(String, u64)>,
-    status: Option<StatusCode>,
+    pub(super) status: Option<StatusCode>,
     /// The share of every charge to give back, as a fraction.
     refund: Option<(u64, u64)>,
 }
@@ -209,10 +209,12 @@ impl Meters {
         meters
     }
 
-    /// Takes out the lines for which a response of `status` costs nothing.
-    pub(super) fn take_free(&self, status: StatusCode) -> Option<(Engine, Ticket)> {
+    /// Takes out the lines that a response of `status` finishes. The others wait for their meters.
+    pub(super) fn answered(&self, status: StatusCode) -> Option<(Engine, Ticket)> {
         let mut open = self.0.as_ref()?.lock();
-        let lines: Vec<_> = open.lines.extract_if(.., |line| line.rule.is_free(status)).collect();
+        open.amounts.status = Some(status);
+        let is_finished = |line: &mut Line| line.meter.is_none() || line.rule.is_free(status);
+        let lines: Vec<_> = open.lines.extract_if(.., is_finished).collect();
         (!lines.is_empty()).then(|| (open.engine.clone(), Ticket { id: None, lines }))
     }
 }
@@ -221,7 +223,7 @@ impl OpenTicket {
     /// `None` if nothing was reported, or if it is finished already.
     fn finish(&mut self) -> Option<impl Future<Output = ()> + use<>> {
         let ticket = Ticket { id: None, lines: std::mem::take(&mut self.lines) };
-        if ticket.lines.is_empty() || self.amounts.meters.is_empty() {
+        if ticket.lines.is_empty() || self.amounts == Amounts::new() {
             return None;
         }
         let (engine, batches) = (self.engine.clone(), self.engine.finish(&ticket, &self.amounts));

@@ -15,8 +15,9 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::Engine;
+use super::ticket::Line;
 use crate::policy::key::{CounterKey, KeyDigest};
-use crate::policy::{Plan, PlannedCharge};
+use crate::policy::{Plan, PlannedCharge, PolicyRule};
 use crate::schedule::Schedule;
 use crate::store::change::{Batch, Count, Op, SHARED_BATCH_MEMORY};
 use crate::store::rows::{Cursor, Row, Table};
@@ -41,7 +42,7 @@ impl Engine {
             // before the rule had `keep`.
             if is_allowed || usage.used() > 0 {
                 let entry = || (!usage.is_overflow()).then(|| attributes(charge));
-                batches.extend(self.list(&counter, at, true, entry));
+                batches.extend(self.list(&charge.rule, &counter, at, true, entry));
             }
         }
         batches
@@ -49,19 +50,15 @@ impl Engine {
 
     /// Lists a key in the window of `at`, if its check was listed in an earlier one. A ticket may know
     /// only the key's digest, so the entry is a reference: the start of that earlier window.
-    pub(super) fn list_again(
-        &self,
-        counter: &Charge<'_>,
-        checked_at: Timestamp,
-        at: Timestamp,
-    ) -> Vec<Batch> {
-        let start = counter.rule.limit().window().period_at(checked_at).start;
-        self.list(counter, at, false, || Some(start.as_millis().to_string()))
+    pub(super) fn list_again(&self, line: &Line, at: Timestamp) -> Vec<Batch> {
+        let start = line.rule.rule.limit().window().period_at(line.counted_at).start;
+        self.list(&line.rule, &line.counter(), at, false, || Some(start.as_millis().to_string()))
     }
 
     /// Nothing, if this node has listed the key in that window already.
     fn list(
         &self,
+        of: &PolicyRule,
         counter: &Charge<'_>,
         at: Timestamp,
         replaces: bool,
@@ -84,7 +81,9 @@ impl Engine {
             let row = Row::new(table_of(rule, period.start), &key, entry()?, Some(expires));
             Some(Op::Put { row: Row { replaces, ..row } })
         });
-        Batch::own(put.into_iter().chain([lengthen]))
+        let mut batches = self.remember(of, schedule.kept_until(period));
+        batches.extend(Batch::own(put.into_iter().chain([lengthen])));
+        batches
     }
 }
 
@@ -92,7 +91,7 @@ fn table_of(rule: &Rule, start: Timestamp) -> Table {
     Table::Window { rule: rule.id, start }
 }
 
-/// The key as a JSON object. It has the names too, because a rule's `per` may change.
+/// The key as a JSON object, which is empty for a request that was counted by its address.
 fn attributes(charge: &PlannedCharge) -> String {
     let mut attributes = Map::new();
     if let CounterKey::Digest(_, values) = &charge.key {
@@ -261,7 +260,8 @@ impl Export {
             Ok(start) => self.store.store().get(table_of(&self.rule, start), &row.key).await?,
             Err(_) => Some(row.value),
         };
-        Ok(entry.and_then(|entry| serde_json::from_str(&entry).ok()))
+        let attributes = entry.and_then(|entry| serde_json::from_str(&entry).ok());
+        Ok(attributes.filter(|it: &BTreeMap<_, _>| !it.is_empty()))
     }
 
     fn require_kept(&self) -> Result<(), ExportError> {

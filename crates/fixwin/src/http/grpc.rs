@@ -22,6 +22,7 @@ pub fn rewrite_error(
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     let code = match cause {
         StatusCode::BAD_REQUEST => 3,          // INVALID_ARGUMENT
+        StatusCode::UNAUTHORIZED => 16,        // UNAUTHENTICATED
         StatusCode::FORBIDDEN => 7,            // PERMISSION_DENIED
         StatusCode::TOO_MANY_REQUESTS => 8,    // RESOURCE_EXHAUSTED
         StatusCode::SERVICE_UNAVAILABLE => 14, // UNAVAILABLE

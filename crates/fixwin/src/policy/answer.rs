@@ -1,7 +1,7 @@
 //! A decision on a plan, as an HTTP client is told it.
 
-use http::header::{CONTENT_TYPE, ORIGIN};
-use http::{HeaderMap, Response, StatusCode};
+use http::header::{CONTENT_TYPE, ORIGIN, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use super::Plan;
 use super::refusal::Refusal;
@@ -30,11 +30,15 @@ impl Plan {
             let url = url.unwrap_or(Answer::DOCUMENTATION_URL);
             let mut response = answer.refusal_linking_to(url, &self.headers)?;
             answer.expose_headers(&self.headers, response.headers_mut());
+            if let Some(charge) = refusing.filter(|it| it.required_attribute().is_some()) {
+                blame_the_request(charge.lacks_token, &mut response);
+            }
+            let cause = response.status();
             if let Some(wording) = wording {
                 reword(wording, answer, request, &mut response);
             }
             if grpc::is_grpc(request) {
-                grpc::rewrite_error(request, answer.status(), &answer.message()?, &mut response);
+                grpc::rewrite_error(request, cause, &answer.message()?, &mut response);
             }
             Some(response)
         })
@@ -63,6 +67,15 @@ impl Plan {
     }
 }
 
+/// A client that gets a 429 waits and tries again, where it should mend its request or its token.
+fn blame_the_request(lacks_token: bool, response: &mut Response<String>) {
+    *response.status_mut() = StatusCode::BAD_REQUEST;
+    if lacks_token {
+        *response.status_mut() = StatusCode::UNAUTHORIZED;
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+}
+
 fn reword(
     wording: &Refusal,
     answer: &Answer<'_>,
@@ -76,7 +89,7 @@ fn reword(
     if answer.status() != StatusCode::TOO_MANY_REQUESTS {
         return;
     }
-    *response.status_mut() = wording.status.unwrap_or(answer.status());
+    *response.status_mut() = wording.status.unwrap_or(response.status());
     if let Some(content_type) = &wording.content_type {
         response.headers_mut().insert(CONTENT_TYPE, content_type.clone());
     }

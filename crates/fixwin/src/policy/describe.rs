@@ -102,6 +102,9 @@ impl PolicyRule {
         if let Some(unless) = &self.unless {
             lines.push(format!("unless {}", unless.describe(detail)));
         }
+        if self.id() != self.label() {
+            lines.push(format!("its counts are those of {}", self.id()));
+        }
         lines.extend(self.describe_overrides(detail));
         lines.extend_from_slice(&self.remedies);
         lines.extend(self.meter.iter().map(|meter| meter.describe()));
@@ -117,18 +120,21 @@ impl PolicyRule {
         if !self.ban.is_empty() {
             let steps = self.ban.iter().filter_map(|step| Window::new(*step).ok());
             let steps: Vec<_> = steps.map(|step| step.to_string()).collect();
-            lines.push(format!("a key over its limit is banned for {}", steps.join(", then ")));
+            let who = if self.failures.is_some() { "whose failures fill" } else { "over" };
+            lines.push(format!("a key {who} its limit is banned for {}", steps.join(", then ")));
         }
         if !self.free_statuses.is_empty() {
             let statuses = self.free_statuses.iter().map(|range| match range.len() {
                 1 => range.start().to_string(),
                 _ => format!("{}xx", range.start() / 100),
             });
-            lines.push(format!("the proxy refunds a response of {}", detail.join(statuses, "or")));
+            lines.push(format!("a response of {} is free", detail.join(statuses, "or")));
         }
         match self.missing {
             // Every HTTP request has an address.
-            Missing::Skip if key.is_empty() || key == "ip" => {}
+            _ if key.is_empty() => {}
+Missing::ByAddress if key == "ip" => {}
+Missing::ByAddress => lines.push(format!("a request without {key} is counted by its address, unless another rule counts it by its key")),
             Missing::Skip => lines.push(format!("a request without {key} skips this rule")),
             Missing::Shared => lines.push(format!("requests without {key} share one counter")),
             Missing::Refuse => lines.push(format!("a request without {key} is refused")),

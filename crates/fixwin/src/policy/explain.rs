@@ -62,10 +62,7 @@ impl Policy {
     /// result may hold secrets.
     pub fn explain_in(&self, detail: Detail, source: &(impl Source + ?Sized)) -> Explanation {
         let request = Request::read(self, source);
-        let jwt_error = std::cfg_select! {
-            feature = "jwt" => { self.why_no_claims(source) }
-            _ => { None }
-        };
+        let jwt_error = request.token_error.as_deref().map(str::to_owned);
         if let Some(exemption) = self.exemption(&request) {
             let reason = format!("the request is exempt, because {}", exemption.describe(detail));
             let rules = self.rules.iter().map(|rule| does_not_apply(rule, reason.clone()));
@@ -73,12 +70,16 @@ impl Policy {
         }
         let mut explanation =
             Explanation { exempt: false, error: None, jwt_error, rules: Vec::new() };
+        let plan = self.plan_request(&request).unwrap_or_default();
         for rule in &self.rules {
-            let explained = self.explain_rule(rule, &request, detail).unwrap_or_else(|error| {
-                explanation.error.get_or_insert_with(|| error.to_string());
-                let reason = format!("{} has two different values, so the key is unclear", error.0);
-                does_not_apply(rule, reason)
-            });
+            let is_skipped = plan.skipped.iter().any(|other| Arc::ptr_eq(other, rule));
+            let explained =
+                self.explain_rule(rule, &request, is_skipped, detail).unwrap_or_else(|error| {
+                    explanation.error.get_or_insert_with(|| error.to_string());
+                    let reason =
+                        format!("{} has two different values, so the key is unclear", error.0);
+                    does_not_apply(rule, reason)
+                });
             explanation.rules.push(explained);
         }
         explanation
@@ -88,10 +89,11 @@ impl Policy {
         &self,
         rule: &Arc<PolicyRule>,
         request: &Request<'_>,
+        is_skipped: bool,
         detail: Detail,
     ) -> Result<RuleExplanation, Ambiguous> {
         let reason = match self.match_rule(rule, request)? {
-            RuleMatch::Applies(charge) => return Ok(applies(&charge, detail)),
+            RuleMatch::Applies(charge) if !is_skipped => return Ok(applies(&charge, detail)),
             RuleMatch::Excluded(Excluded::ByWhen(clause)) => format!(
                 "{}, but the rule applies only when {}",
                 what_was_sent(clause, request, detail),
@@ -100,7 +102,7 @@ impl Policy {
             RuleMatch::Excluded(Excluded::ByUnless(unless)) => {
                 format!("`unless` matches, because {}", unless.describe(detail))
             }
-            RuleMatch::Skipped(charge) => {
+            RuleMatch::Skipped(charge) | RuleMatch::Applies(charge) => {
                 let attribute = charge.missing_attribute().unwrap_or_default();
                 format!("the rule counts by {attribute}, which the request lacks")
             }
@@ -122,6 +124,9 @@ fn applies(charge: &PlannedCharge, detail: Detail) -> RuleExplanation {
     facts.push(match charge.missing_attribute() {
         Some(attribute) if rule.missing == Missing::Refuse => {
             format!("the request lacks {attribute}, so the rule refuses it")
+        }
+        Some(attribute) if charge.key.digest().is_some() => {
+            format!("the request lacks {attribute}, so it is counted by its address")
         }
         Some(attribute) => format!("the request lacks {attribute}, so it gets the shared counter"),
         None if rule.per.is_empty() => "everybody shares one counter".to_owned(),

@@ -22,6 +22,12 @@ pub struct PolicyFile {
     /// A request is allowed only if it fits every enforced rule that applies to it.
     #[schemars(with = "Vec<RuleEntry>", length(min = 1, max = super::compile::MAX_RULES))]
     pub rules: Spanned<Vec<RuleEntry>>,
+    /// The names of rules that are gone. Their usage can still be exported, and their adjustments end.
+    #[schemars(with = "Option<OneOrList<schema::RuleName>>")]
+    pub retired: Option<Spanned<OneOrMany>>,
+    /// The names of your own attributes, such as account. With this, any other is an error.
+    #[schemars(with = "Option<OneOrList<AttributeName>>")]
+    pub attributes: Option<Spanned<OneOrMany>>,
     /// Settings for the meters that rules name, such as tokens. A meter needs none.
     #[schemars(with = "Option<BTreeMap<String, MeterEntry>>")]
     pub meters: Option<BTreeMap<String, Spanned<MeterEntry>>>,
@@ -69,9 +75,13 @@ pub struct PolicyFile {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Rule")]
 pub struct RuleEntry {
-    /// Unique in the policy. It appears in headers and metrics, and a new name starts new counts.
+    /// Unique in the policy. It appears in headers and metrics.
     #[schemars(with = "schema::RuleName")]
     pub name: Text,
+    /// What the rule's counts, usage and adjustments belong to. Its name by default, so to rename a
+    /// rule, give the old name here.
+    #[schemars(with = "Option<schema::RuleName>")]
+    pub id: Option<Text>,
     /// The units allowed in each window, such as 100 or 100_000.
     #[schemars(with = "Whole<0, MAX_AMOUNT>")]
     pub limit: Text,
@@ -108,7 +118,8 @@ pub struct RuleEntry {
     pub ban: Option<Spanned<OneOrMany>>,
     /// Count and report, but never refuse.
     pub shadow: Option<bool>,
-    /// What to do with a matching request that lacks part of the key. skip by default.
+    /// What to do with a matching request that lacks part of the key. By default it is counted by its
+    /// address, unless another rule with `per` counts it.
     #[schemars(with = "Option<Missing>")]
     pub missing: Option<Spanned<Missing>>,
     /// The response statuses for which the charge is refunded, such as 304 or 5xx.
@@ -226,6 +237,9 @@ pub struct OverrideEntry {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Missing {
+    /// The default, which a file cannot name: see `Plan::skip_keyless`.
+    #[serde(skip)]
+    ByAddress,
     /// The rule does not apply.
     Skip,
     /// All such requests share one counter.

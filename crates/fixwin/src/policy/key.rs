@@ -80,16 +80,25 @@ pub enum CounterKey {
     Digest(KeyDigest, KeyValues),
     /// A policy's key whose values are not known, with the label that they had.
     Labelled(KeyDigest, Box<str>),
+    /// That of the requests from this address which lack their key.
+    Address(KeyDigest, Box<str>),
     /// A key that a program chose, which the store gets unchanged.
     Verbatim(SmallVec<[u8; 16]>),
 }
 
 impl CounterKey {
+    /// No key has an empty value, so none can pose as this one.
+    pub(crate) fn of_address(address: &str) -> Self {
+        Self::Address(KeyValues::from_iter(["", address]).digest(), address.into())
+    }
+
     /// The bytes that the store knows the key by. The shared counter has none.
     pub fn bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Shared => None,
-            Self::Digest(digest, _) | Self::Labelled(digest, _) => Some(digest),
+            Self::Digest(digest, _) | Self::Labelled(digest, _) | Self::Address(digest, _) => {
+                Some(digest)
+            }
             Self::Verbatim(bytes) => Some(bytes),
         }
     }
@@ -97,7 +106,9 @@ impl CounterKey {
     /// The digest, if this is a policy's key.
     pub fn digest(&self) -> Option<KeyDigest> {
         match self {
-            Self::Digest(digest, _) | Self::Labelled(digest, _) => Some(*digest),
+            Self::Digest(digest, _) | Self::Labelled(digest, _) | Self::Address(digest, _) => {
+                Some(*digest)
+            }
             Self::Shared | Self::Verbatim(_) => None,
         }
     }
@@ -110,6 +121,7 @@ impl CounterKey {
         match self {
             Self::Shared => "everybody".to_owned(),
             Self::Labelled(_, label) => label.to_string(),
+            Self::Address(_, address) => format!("{address} without a key"),
             Self::Verbatim(bytes) => label(bytes, false),
             Self::Digest(_, values) => {
                 let shown = values.iter().zip(parts).filter_map(|(value, part)| match part.shown {

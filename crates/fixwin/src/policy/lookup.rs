@@ -41,11 +41,6 @@ impl Policy {
         names
     }
 
-    /// The names of the rules that have `keep`.
-    pub fn rules_with_usage(&self) -> Vec<&str> {
-        self.rules.iter().filter(|it| it.rule.keep.is_some()).map(|it| it.name()).collect()
-    }
-
     /// What decides in an outage, under the rules that have no choice of their own.
     pub fn on_store_error(&self) -> OnStoreError {
         self.on_store_error.unwrap_or_default()

@@ -19,6 +19,17 @@ use crate::http::IpNet;
 #[error("{0} has two different values, and a rule counts by it; send one")]
 pub struct Ambiguous(pub(crate) Attribute);
 
+/// Whether a policy looks at the body of a request. Given by [`Policy::needs_body`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BodyNeed {
+    /// No field could change the plan.
+    None,
+    /// Only shadow rules look, so a body that cannot be read is no reason to turn a request down.
+    InShadow,
+    /// A field could change the decision.
+    Enforced,
+}
+
 /// Why a rule's conditions leave a request out.
 pub(super) enum Excluded<'p> {
     /// This clause of `when` does not match.
@@ -101,7 +112,18 @@ impl Policy {
                 RuleMatch::Applies(charge) => plan.push(charge),
             }
         }
+        if plan.charges.iter().any(|charge| charge.missing_part.is_some()) {
+            self.settle_missing_keys(&mut plan, request);
+        }
         Ok(plan)
+    }
+
+    #[cold]
+    fn settle_missing_keys(&self, plan: &mut Plan, request: &Request<'_>) {
+        if plan.charges.iter().any(PlannedCharge::is_counted_per_key) {
+            plan.skip_keyless();
+        }
+        plan.token_error.clone_from(&request.token_error);
     }
 
     /// The enforced counters that the same client could meet, whatever its path and method.
@@ -114,34 +136,68 @@ impl Policy {
         for rule in self.rules.iter().filter(|rule| rule.excludes(&request, is_route).is_none()) {
             let charge = self.charge(rule, &request)?;
             let counts_by_route = rule.per.iter().copied().any(is_route);
-            if charge.missing_part.is_none() && !rule.rule.is_shadow() && !counts_by_route {
+            let has_counter = charge.missing_part.is_none() || charge.is_keyless();
+            if has_counter && !rule.rule.is_shadow() && !counts_by_route {
                 plan.push(charge);
             }
         }
+        self.settle_missing_keys(&mut plan, &request);
         Ok(plan)
     }
 
     /// Whether a field of the body could change the plan, given the request's other attributes.
-    pub fn needs_body(&self, source: &impl Source) -> bool {
-        let in_body = |index: AttributeIndex| matches!(self.attributes[index], Attribute::Body(_));
-        if !(0..self.attributes.len()).any(in_body) {
-            return false;
+    pub fn needs_body(&self, source: &impl Source) -> BodyNeed {
+        if !(0..self.attributes.len()).any(|index| self.is_in_body(index)) {
+            return BodyNeed::None;
         }
         let request = Request::read(self, source);
-        let turns_on_body = |condition: &Condition| {
-            condition.clauses.iter().any(|clause| in_body(clause.index))
-                && condition.first_mismatch(&request, in_body).is_none()
+        if self.exemption(&request).is_some() {
+            return BodyNeed::None;
+        }
+        let could_be_exempt = self.exempt.on_body().any(|it| self.turns_on_body(it, &request));
+        let could_apply = self
+            .rules
+            .iter()
+            .filter(|it| it.excludes(&request, |it| self.is_in_body(it)).is_none());
+        let looking = could_apply.filter(|it| could_be_exempt || self.looks_at_body(it, &request));
+        let need = |rule: &Arc<PolicyRule>| {
+            if rule.rule.is_shadow() { BodyNeed::InShadow } else { BodyNeed::Enforced }
         };
-        let could_be_exempt = self.exempt.on_body().any(turns_on_body);
-        let mut could_apply =
-            self.rules.iter().filter(|it| it.excludes(&request, in_body).is_none());
-        self.exemption(&request).is_none()
-            && could_apply.any(|rule| {
-                could_be_exempt
-                    || rule.per.iter().copied().any(in_body)
-                    || rule.when.iter().chain(&rule.unless).any(turns_on_body)
-                    || rule.overrides.on_body().any(turns_on_body)
-            })
+        looking.map(need).max().unwrap_or(BodyNeed::None)
+    }
+
+    /// `None` if the request is exempt, or its body could make it so.
+    pub(crate) fn plan_before_body(&self, source: &impl Source) -> Result<Option<Plan>, Ambiguous> {
+        let request = Request::read(self, source);
+        if self.exemption(&request).is_some()
+            || self.exempt.on_body().any(|it| self.turns_on_body(it, &request))
+        {
+            return Ok(None);
+        }
+        let mut plan = self.plan_request(&request)?;
+        let unread = |rule: &Arc<PolicyRule>| self.looks_at_body(rule, &request);
+        // A key in the body would spare the request the rules whose keys it lacks.
+        if self.rules.iter().any(|it| unread(it) && !it.per.is_empty() && !it.rule.is_shadow()) {
+            plan.skip_keyless();
+        }
+        plan.charges.retain(|charge| !unread(&charge.rule));
+        plan.skipped.clear();
+        Ok(Some(plan))
+    }
+
+    fn is_in_body(&self, index: AttributeIndex) -> bool {
+        matches!(self.attributes[index], Attribute::Body(_))
+    }
+
+    fn turns_on_body(&self, condition: &Condition, request: &Request<'_>) -> bool {
+        condition.clauses.iter().any(|clause| self.is_in_body(clause.index))
+            && condition.first_mismatch(request, |index| self.is_in_body(index)).is_none()
+    }
+
+    fn looks_at_body(&self, rule: &PolicyRule, request: &Request<'_>) -> bool {
+        let mut conditions = rule.when.iter().chain(&rule.unless).chain(rule.overrides.on_body());
+        rule.per.iter().any(|index| self.is_in_body(*index))
+            || conditions.any(|it| self.turns_on_body(it, request))
     }
 
     /// The charge of `request` under `rule`, whether or not the rule's conditions match.
@@ -169,7 +225,15 @@ impl Policy {
             charge.key = values.into();
         }
 
+        if let Some(address) = request.address.filter(|_| charge.is_keyless()) {
+            charge.key = CounterKey::of_address(&self.address_key(address));
+        }
         if charge.required_attribute().is_some() {
+            charge.lacks_token = charge.missing_part.is_some_and(|part| {
+                let attribute = &self.attributes[rule.per[part]];
+                *attribute == Attribute::AuthToken
+                    || (self.is_claim(attribute) && request.token_error.is_some())
+            });
             // The store refuses a limit of 0, and so spends none of the request's other charges.
             charge.limit = 0;
         } else {
@@ -181,13 +245,14 @@ impl Policy {
     fn push_key_value(&self, value: &Value<'_>, values: &mut KeyValues) {
         match value {
             Value::Text(text) | Value::Path { normal: text, .. } => values.push(text),
-            Value::Address { address: IpAddr::V4(address), .. } => {
-                values.push(address.to_string().as_bytes());
-            }
-            Value::Address { address, .. } => {
-                let network = IpNet::new(*address, self.ipv6_prefix).unwrap_or((*address).into());
-                values.push(network.trunc().to_string().as_bytes());
-            }
+            Value::Address { address, .. } => values.push(self.address_key(*address).as_bytes()),
+        }
+    }
+
+    pub(crate) fn address_key(&self, address: IpAddr) -> String {
+        match IpNet::new(address, self.ipv6_prefix) {
+            Ok(network) if address.is_ipv6() => network.trunc().to_string(),
+            _ => address.to_string(),
         }
     }
 

@@ -59,7 +59,7 @@ use self::first_match::FirstMatch;
 pub use self::glob::Glob;
 pub use self::http_request::HttpRequest;
 pub use self::key::{CounterKey, KeyDigest, KeyPart, KeyValues, Shown, key};
-pub use self::matching::Ambiguous;
+pub use self::matching::{Ambiguous, BodyNeed};
 pub use self::merge::Merger;
 pub use self::meter::{AmountSource, Meter};
 pub use self::plan::{Action, Plan, PlannedCharge};
@@ -82,11 +82,14 @@ type AttributeIndex = usize;
 pub struct Policy {
     rules: Vec<Arc<PolicyRule>>,
     positions_by_name: HashMap<String, usize>,
-    positions_by_id: HashMap<u64, usize>,
+    positions_by_counters: HashMap<u64, usize>,
+    retired: Vec<String>,
     meters: Vec<Arc<Meter>>,
     exempt: FirstMatch<Condition>,
     /// Every attribute that the policy looks at. No other is read from a request.
     attributes: Vec<Attribute>,
+    /// Those that rules count by, and for want of which they count by address.
+    keys_with_fallback: Vec<AttributeIndex>,
     /// The attributes that the file says are no secret.
     show: HashSet<Attribute>,
     ignore_case: HashSet<Attribute>,
@@ -158,8 +161,19 @@ impl Policy {
         self.rules.get(*self.positions_by_name.get(name)?)
     }
 
-    pub(crate) fn rule_with_id(&self, id: u64) -> Option<&Arc<PolicyRule>> {
-        self.rules.get(*self.positions_by_id.get(&id)?)
+    /// The rule whose [`id`](PolicyRule::id) this is.
+    pub fn rule_by_id(&self, id: &str) -> Option<&Arc<PolicyRule>> {
+        let named = self.rule(id).filter(|rule| rule.id() == id);
+        named.or_else(|| self.rules.iter().find(|rule| rule.id() == id))
+    }
+
+    pub(crate) fn retired(&self) -> &[String] {
+        &self.retired
+    }
+
+    /// The rule whose counters have this [`Rule::id`](crate::Rule::id).
+    pub(crate) fn rule_of_counters(&self, id: u64) -> Option<&Arc<PolicyRule>> {
+        self.rules.get(*self.positions_by_counters.get(&id)?)
     }
 
     /// Every meter that the policy declares, or that a rule names.
@@ -198,7 +212,9 @@ impl Default for Policy {
         Self {
             rules: Vec::new(),
             positions_by_name: HashMap::new(),
-            positions_by_id: HashMap::new(),
+            positions_by_counters: HashMap::new(),
+            retired: Vec::new(),
+            keys_with_fallback: Vec::new(),
             meters: Vec::new(),
             exempt: FirstMatch::default(),
             attributes: Vec::new(),

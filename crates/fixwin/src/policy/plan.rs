@@ -29,6 +29,8 @@ pub struct Plan {
     pub(crate) wait: Wait,
     pub(crate) is_exempt: bool,
     pub(crate) is_blocked: bool,
+    /// Why the request has no claims, if it lacks a key.
+    pub(super) token_error: Option<Box<str>>,
 }
 
 impl Default for Plan {
@@ -42,6 +44,7 @@ impl Default for Plan {
             wait: Wait::Never,
             is_exempt: false,
             is_blocked: false,
+            token_error: None,
         }
     }
 }
@@ -63,6 +66,8 @@ pub struct PlannedCharge {
     pub(super) override_index: Option<usize>,
     /// The position of the part of the key that the request lacks.
     pub(super) missing_part: Option<usize>,
+    /// Whether the rule refuses the request for want of a good token.
+    pub(super) lacks_token: bool,
 }
 
 /// What a charge does to its counter.
@@ -110,6 +115,21 @@ impl Plan {
         self.skipped.iter().map(|skipped| &skipped.rule)
     }
 
+    /// Why the request's token was turned down, if a rule refuses it for that. It may be logged.
+    pub fn token_error(&self) -> Option<&str> {
+        self.token_error.as_deref().filter(|_| self.charges.iter().any(|it| it.lacks_token))
+    }
+
+    /// Skips the rules whose key the request lacks, and which have no `missing`.
+    ///
+    /// Those count the request by its address, so that it cannot escape by leaving its key out. They
+    /// need not if another rule counts it by a key, or if the plan is for only a part of the request.
+    pub fn skip_keyless(&mut self) {
+        self.skipped
+            .extend(self.charges.iter().filter(|it| it.is_keyless()).map(|it| it.rule.clone()));
+        self.charges.retain(|charge| !charge.is_keyless());
+    }
+
     /// The charges as a store takes them.
     #[inline(always)]
     pub(crate) fn store_charges(&self) -> PerCharge<Charge<'_>> {
@@ -148,6 +168,7 @@ impl PlannedCharge {
             role: if rule.rule.is_shadow() { Role::Shadow } else { Role::Required },
             override_index: None,
             missing_part: None,
+            lacks_token: false,
         }
     }
 
@@ -195,8 +216,17 @@ impl PlannedCharge {
         cost.saturating_mul(self.rule.cost)
     }
 
+    /// Whether the request lacks the key, and the rule does not say what then.
+    pub(crate) fn is_keyless(&self) -> bool {
+        self.missing_part.is_some() && self.rule.missing == Missing::ByAddress
+    }
+
+    pub(crate) fn is_counted_per_key(&self) -> bool {
+        !self.rule.per.is_empty() && !self.rule().is_shadow() && !self.is_keyless()
+    }
+
     /// The attribute for lack of which this rule refuses the request.
-    pub(crate) fn required_attribute(&self) -> Option<&str> {
+    pub fn required_attribute(&self) -> Option<&str> {
         self.missing_attribute().filter(|_| self.rule.missing == Missing::Refuse)
     }
 

@@ -48,6 +48,10 @@ where
 pub struct Request<'a> {
     /// Sorted by attribute.
     values: SmallVec<[(AttributeIndex, Value<'a>); 4]>,
+    /// Read only if the request lacks a key, for which it may stand in.
+    pub(super) address: Option<IpAddr>,
+    /// Why the request has no claims, if the policy has `jwt`.
+    pub(super) token_error: Option<Box<str>>,
 }
 
 pub(super) enum Value<'a> {
@@ -69,7 +73,7 @@ impl<'a> Request<'a> {
     pub fn read(policy: &Policy, source: &'a (impl Source + ?Sized)) -> Self {
         let mut request = Self::default();
         #[cfg(feature = "jwt")]
-        let with_claims = policy.with_claims(source);
+        let with_claims = policy.verified(source);
         for (index, attribute) in policy.attributes.iter().enumerate() {
             let ignores_case = policy.ignores_case(attribute);
             let mut add = |value: Value<'a>| {
@@ -79,13 +83,24 @@ impl<'a> Request<'a> {
                 }
             };
             #[cfg(feature = "jwt")]
-            if let Some(source) = with_claims.as_ref().filter(|_| policy.is_claim(attribute)) {
+            if let Some(Ok(source)) = with_claims.as_ref().filter(|_| policy.is_claim(attribute)) {
                 // Copied, because the request outlives the claims.
                 let copied = |text: &[u8]| normalize::value(attribute, text).into_owned();
                 source.each(attribute, &mut |text| add(Value::Text(copied(text).into())));
                 continue;
             }
             read_attribute(policy, attribute, source, &mut add);
+        }
+        if !policy.keys_with_fallback.iter().all(|index| request.has(*index)) {
+            read_attribute(policy, &Attribute::Ip, source, &mut |value| {
+                if let Value::Address { address, .. } = value {
+                    request.address.get_or_insert(address);
+                }
+            });
+        }
+        #[cfg(feature = "jwt")]
+        if let Some(Err(error)) = with_claims {
+            request.token_error = Some(error.to_string().into());
         }
         request
     }

@@ -20,6 +20,8 @@ pub struct PolicyRule {
     pub rule: Rule,
     /// What pages call the rule, if its name may hold a secret.
     pub safe_name: Option<String>,
+    /// What the counts, usage and adjustments belong to, if that is not the name.
+    pub(super) id: Option<String>,
     /// What each value of a key is called, and whether it may be shown.
     pub key_parts: Vec<KeyPart>,
     /// The response statuses for which the charge is refunded.
@@ -30,6 +32,8 @@ pub struct PolicyRule {
     pub wait: Duration,
     /// How long a key is banned for its first offence, its second and so on. The last repeats.
     pub(crate) ban: Vec<Duration>,
+    /// Counts the requests that were not free, under a rule with `ban` and `free_statuses`.
+    pub(crate) failures: Option<Rule>,
     pub(crate) refusal: Option<Arc<Refusal>>,
     /// Multiplies the request's cost, or the meter's amount.
     pub(super) cost: u64,
@@ -61,6 +65,8 @@ impl PolicyRule {
         Self {
             rule,
             safe_name: None,
+            id: None,
+            failures: None,
             key_parts: Vec::new(),
             free_statuses: Vec::new(),
             meter: None,
@@ -69,7 +75,7 @@ impl PolicyRule {
             refusal: None,
             cost: 1,
             per: Vec::new(),
-            missing: Missing::Skip,
+            missing: Missing::ByAddress,
             when: None,
             unless: None,
             overrides: FirstMatch::default(),
@@ -80,6 +86,11 @@ impl PolicyRule {
     /// The rule's name. For a log or a page, use [`label`](Self::label).
     pub fn name(&self) -> &str {
         self.rule.name()
+    }
+
+    /// What the rule's counts, usage and adjustments belong to: its `id`, or else its label.
+    pub fn id(&self) -> &str {
+        self.id.as_deref().unwrap_or(self.label())
     }
 
     /// The names of the attributes that make up a key.

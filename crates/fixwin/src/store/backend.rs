@@ -323,15 +323,27 @@ impl Backend {
     ) -> Result<(), StoreError> {
         match &self.kind {
             _ if batches.is_empty() => Ok(()),
-            Kind::Memory(memory) => batches.iter().try_for_each(|batch| {
-                memory.apply_now(batch)?;
-                for row in batch.rows().filter(|row| row.table == Table::Feed) {
-                    self.feed.publish(std::slice::from_ref(row), memory.time());
-                }
-                Ok(())
-            }),
+            Kind::Memory(memory) => batches.iter().try_for_each(|it| self.apply_in(memory, it)),
             Kind::Fallible(resilient) => Box::pin(resilient.submit(batches, if_down)).await,
         }
+    }
+
+    /// Has the store get `batches` of the feed in its own time.
+    pub(crate) fn post(&self, batches: Vec<Batch>) {
+        for batch in batches {
+            match &self.kind {
+                Kind::Memory(memory) => drop(self.apply_in(memory, &batch)),
+                Kind::Fallible(resilient) => resilient.post(batch),
+            }
+        }
+    }
+
+    fn apply_in(&self, memory: &InMemory, batch: &Batch) -> Result<(), StoreError> {
+        memory.apply_now(batch)?;
+        for row in batch.rows().filter(|row| row.table == Table::Feed) {
+            self.feed.publish(std::slice::from_ref(row), memory.time());
+        }
+        Ok(())
     }
 
     pub(crate) async fn get(&self, table: Table, key: &[u8]) -> Result<Option<String>, StoreError> {

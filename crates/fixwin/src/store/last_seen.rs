@@ -14,8 +14,6 @@ use crate::rule::RuleId;
 use crate::{Rule, Timestamp};
 
 const SHARDS: usize = 32;
-/// For each table. Further rows are stored as usual, but cannot be put back.
-const MAX_ROWS: usize = 1_000_000;
 
 #[derive(Default)]
 pub(crate) struct LastSeen {
@@ -99,10 +97,11 @@ impl LastSeen {
         self.shards.iter().map(|shard| in_shard(&shard.lock())).sum()
     }
 
+    /// A row for which there is no room is stored as usual, but cannot be put back.
     pub fn record_row(&self, row: &Row, now: Timestamp) {
         self.note_news();
         let mut rows = self.rows.lock();
-        if rows.len(row.table) < MAX_ROWS || rows.get(row.table, &row.key, now).is_some() {
+        if rows.has_room_for(row, now) {
             rows.put(row, now);
         }
     }

@@ -12,6 +12,10 @@ use crate::rule::RuleId;
 
 /// About this many rows are read at a time, which holds a lock or Redis for under a millisecond.
 pub(crate) const PAGE_ROWS: usize = 512;
+/// The rows in one process take at most about this much memory.
+const MAX_BYTES: usize = 256 << 20;
+/// What a row takes besides its key and its value.
+const ROW_BYTES: usize = 128;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) type RowKey = SmallVec<[u8; 16]>;
@@ -95,6 +99,7 @@ impl Page {
 #[derive(Default)]
 pub(crate) struct Rows {
     tables: BTreeMap<Table, Contents>,
+    bytes: usize,
     swept_at: Timestamp,
 }
 
@@ -102,6 +107,7 @@ pub(crate) struct Rows {
 struct Contents {
     rows: BTreeMap<RowKey, Held>,
     last_expiry: Timestamp,
+    bytes: usize,
 }
 
 struct Held {
@@ -112,8 +118,9 @@ struct Held {
 }
 
 impl Rows {
-    pub fn len(&self, table: Table) -> usize {
-        self.tables.get(&table).map_or(0, |contents| contents.rows.len())
+    pub fn has_room_for(&mut self, row: &Row, now: Timestamp) -> bool {
+        self.sweep(now);
+        self.bytes < MAX_BYTES || self.get(row.table, &row.key, now).is_some()
     }
 
     pub fn put(&mut self, row: &Row, now: Timestamp) {
@@ -124,7 +131,11 @@ impl Rows {
         if is_written {
             let Row { expires, replaces, .. } = *row;
             let held = Held { value: row.value[..].into(), expires, replaces, written_at: now };
-            contents.rows.insert(row.key.clone(), held);
+            let added = size(&row.key, &held);
+            let freed =
+                contents.rows.insert(row.key.clone(), held).map_or(0, |old| size(&row.key, &old));
+            contents.bytes = contents.bytes + added - freed;
+            self.bytes = self.bytes + added - freed;
         }
     }
 
@@ -157,10 +168,16 @@ impl Rows {
             Table::Window { .. } => now < contents.last_expiry,
             Table::Feed | Table::Cells => {
                 contents.rows.retain(|_, held| held.expires.is_none_or(|expires| now < expires));
+                contents.bytes = contents.rows.iter().map(|(key, held)| size(key, held)).sum();
                 true
             }
         });
+        self.bytes = self.tables.values().map(|contents| contents.bytes).sum();
     }
+}
+
+fn size(key: &[u8], held: &Held) -> usize {
+    ROW_BYTES + key.len() + held.value.len()
 }
 
 impl Contents {

@@ -11,6 +11,7 @@ use super::attributes::{Attributes, ValueFn};
 use super::rejection::Rejection;
 use super::{Per, RateLimit};
 use crate::http::{Answer, HeaderStyle, TrustedProxies};
+use crate::policy::CounterKey;
 use crate::policy::rule::PolicyRule;
 use crate::policy::{Attribute, Plan, PlannedCharge};
 use crate::{Backend, Engine, Policy, Rule};
@@ -154,10 +155,24 @@ impl RateLimitLayer {
         }
 
         let mut plan = planner.plan(&attributes)?;
+        let mut has_key = plan.charges.iter().any(PlannedCharge::is_counted_per_key);
+        let mut keyless = Vec::new();
         for (rule, per) in &self.rules {
-            if let Some(key) = per.key_of(request, client)? {
-                plan.push(PlannedCharge::new(rule, key));
+            match per.key_of(request, client)? {
+                Some(key) => {
+                    has_key |= key.bytes().is_some() && !rule.rule.is_shadow();
+                    plan.push(PlannedCharge::new(rule, key));
+                }
+                None if per.skips_missing => {}
+                None => keyless.push(rule),
             }
+        }
+        if has_key {
+            plan.skip_keyless();
+        }
+        for rule in keyless.into_iter().filter(|_| !has_key) {
+            let key = client.map(|it| CounterKey::of_address(&policy.address_key(it.address)));
+            plan.push(PlannedCharge::new(rule, key.unwrap_or(CounterKey::Shared)));
         }
         if let Some(styles) = &self.styles {
             plan.headers = styles.as_slice().into();

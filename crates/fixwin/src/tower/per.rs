@@ -29,6 +29,7 @@ use crate::policy::{Ambiguous, Attribute};
 pub struct Per {
     source: Source,
     pub(super) free_statuses: Vec<StatusCode>,
+    pub(super) skips_missing: bool,
 }
 
 #[derive(Clone)]
@@ -51,13 +52,14 @@ impl Per {
         Self::from_source(Source::Address)
     }
 
-    /// A header's value. A request without one skips the rule, and one with two different values
-    /// gets a 400. Unless something has verified the value, each made-up one is a fresh counter.
+    /// A header's value. A request without one is [counted by its address](Self::skip_missing), and
+    /// one with two different values gets a 400. Unless something has verified the value, each made-up one is a fresh counter.
     pub fn header(name: HeaderName) -> Self {
         Self::from_source(Source::Header(name))
     }
 
-    /// Whatever `key` gives. A request for which it gives `None` skips the rule.
+    /// Whatever `key` gives. A request for which it gives `None` is
+    /// [counted by its address](Self::skip_missing).
     pub fn key<K: Into<Vec<u8>>>(
         key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
@@ -69,11 +71,17 @@ impl Per {
         Self { free_statuses: statuses.into_iter().collect(), ..self }
     }
 
-    fn from_source(source: Source) -> Self {
-        Self { source, free_statuses: Vec::new() }
+    /// Lets a request without a key skip the rule. By default it is counted by its address, or in one
+    /// shared counter if it has none, unless another enforced rule counts it by a key.
+    pub fn skip_missing(self) -> Self {
+        Self { skips_missing: true, ..self }
     }
 
-    /// The counter that `request` is charged to, or `None` if it skips the rule.
+    fn from_source(source: Source) -> Self {
+        Self { source, free_statuses: Vec::new(), skips_missing: false }
+    }
+
+    /// The counter that `request` is charged to, or `None` if it lacks its key.
     pub(super) fn key_of(
         &self,
         request: &Parts,

@@ -1,4 +1,4 @@
-//! Holds the record of the calls against what docs/redis.md promises of outages.
+//! Holds the record of the calls against what docs/outages.md promises of outages.
 
 use std::collections::HashMap;
 use std::fmt;

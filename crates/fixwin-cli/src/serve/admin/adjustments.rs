@@ -104,7 +104,7 @@ pub async fn create(node: &Node, body: NewAdjustmentBody) -> Result<Reply, Probl
         AdjustError::Full(cause) => Problem::new(StatusCode::CONFLICT, cause),
         AdjustError::Store(error) => error.into(),
     })?;
-    let body = AdjustmentBody::new(&adjustment);
+    let body = AdjustmentBody::new(node, &adjustment);
     node.log_action("adjust", json!(body));
     Ok(reply::json(StatusCode::CREATED, &body))
 }
@@ -137,7 +137,7 @@ pub fn list(node: &Node, query: &str) -> Result<Reply, Problem> {
     page.truncate(count);
     let body = PageBody {
         next: page.last().filter(|_| has_more).map(|last| last.id.clone()),
-        adjustments: page.iter().map(|adjustment| AdjustmentBody::new(adjustment)).collect(),
+        adjustments: page.iter().map(|adjustment| AdjustmentBody::new(node, adjustment)).collect(),
     };
     Ok(reply::json(StatusCode::OK, &body))
 }
@@ -153,7 +153,7 @@ pub async fn delete(node: &Node, id: &str) -> Result<Reply, Problem> {
     let ended = node.engine.admin().end_adjustment(id).await?;
     let ended =
         ended.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "id: no adjustment has it"))?;
-    let body = AdjustmentBody::new(&ended);
+    let body = AdjustmentBody::new(node, &ended);
     node.log_action("end_adjustment", json!(body));
     Ok(reply::json(StatusCode::OK, &body))
 }
@@ -214,12 +214,13 @@ fn block(policy: &Policy, written: BTreeMap<String, Value>) -> Result<Block, Str
 }
 
 impl AdjustmentBody {
-    pub fn new(adjustment: &Adjustment) -> Self {
+    pub fn new(node: &Node, adjustment: &Adjustment) -> Self {
         let secs = |millis: u64| Timestamp::from_millis(millis).as_secs_ceil();
-        let counter = adjustment.counter();
+        let (policy, counter) = (node.engine.policy(), adjustment.counter());
+        let name_of = |id: &str| policy.rule_by_id(id).map_or(id, |rule| rule.name()).to_owned();
         let body = Self {
             id: adjustment.id.clone(),
-            rule: counter.map(|counter| counter.rule.clone()),
+            rule: counter.map(|counter| name_of(&counter.rule)),
             label: counter.map(|counter| counter.label.clone()),
             key: counter.and_then(|it| it.key.map(listed::hex)),
             note: adjustment.note.clone(),

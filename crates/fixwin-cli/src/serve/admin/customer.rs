@@ -100,7 +100,7 @@ pub async fn customer(node: &Node, mut query: CustomerQuery) -> Result<Reply, Pr
     }
     let body = CustomerBody {
         exempt: rules.policy.explain(attributes).exempt,
-        block: node.engine.planner().block_on(attributes).as_deref().map(AdjustmentBody::new),
+        block: node.engine.planner().block_on(attributes).map(|it| AdjustmentBody::new(node, &it)),
         more: found.len() - counters.len(),
         counters,
     };
@@ -195,7 +195,7 @@ impl CustomerCounter {
         let mut adjustments = Vec::new();
         let mut ban = None;
         for adjustment in admin.adjustments_of(&charge) {
-            let body = AdjustmentBody::new(&adjustment);
+            let body = AdjustmentBody::new(node, &adjustment);
             match adjustment.change {
                 Change::Limit { .. } => {
                     source = "own_limit";

@@ -52,7 +52,7 @@ pub async fn data(node: &Node) -> Reply {
         "exempt": exempt[..exempt.len().min(MAX_EXEMPTIONS)],
         "key_attributes": key_attributes,
         "policy_attributes": policy.attributes().iter().map(ToString::to_string).collect::<Vec<_>>(),
-        "usage_rules": policy.rules_with_usage(),
+        "usage_rules": Vec::from_iter(node.engine.admin().rules_with_usage().iter().map(|it| it.name())),
         "rule_count": rule_count,
         "rules": rules,
     });

@@ -80,7 +80,7 @@ pub async fn explain(node: &Node, body: ExplainBody) -> Result<Reply, Problem> {
     let body = ExplanationBody {
         allowed: decision.as_ref().is_some_and(|decision| decision.is_allowed()),
         exempt: explanation.exempt,
-        block: planner.block_on(&body.attributes).map(|block| AdjustmentBody::new(&block)),
+        block: planner.block_on(&body.attributes).map(|block| AdjustmentBody::new(node, &block)),
         error: explanation.error,
         jwt_error: explanation.jwt_error,
         degraded: decision.as_ref().is_some_and(|decision| decision.is_degraded()),

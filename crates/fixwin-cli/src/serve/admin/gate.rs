@@ -1,69 +1,68 @@
-//! Who counts as an operator.
+//! Who counts as an operator: whoever has the token. Where a call comes from says nothing, because a
+//! proxy on the same machine makes every call a local one.
 
-use std::net::SocketAddr;
+use std::io::{IsTerminal, Write, stderr, stdout};
 
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use http::uri::Authority;
 use http::{Request, StatusCode};
 
 use crate::serve::reply::Problem;
-use fixwin::http::{host_of, parse_address};
 
-pub enum Gate {
+pub enum AdminToken {
+    /// The node made it, and keeps it in its state folder.
+    Own(String),
+    Given(String),
+    /// The node has no state folder, and was given none.
+    None,
+}
+
+impl AdminToken {
+    /// Shows a link that opens the dashboard at `url`, to a terminal and to nothing else. A browser
+    /// sends no fragment, so no server's log gets the token either.
+    pub fn show_link(&self, url: &str) {
+        let Self::Own(token) = self else { return };
+        let line = format!("\nOpen the dashboard: {url}/#token={token}\n\n");
+        if stdout().is_terminal() {
+            let _ = stdout().write_all(line.as_bytes());
+        } else if stderr().is_terminal() {
+            let _ = stderr().write_all(line.as_bytes());
+        }
+    }
+}
+
+pub struct Gate {
     /// Kept as a digest, because those compare in constant time.
-    Token(blake3::Hash),
-    /// There is no token, and only this machine can reach the listener.
-    Loopback,
-    /// There is no token, and others can reach the listener.
-    Closed,
+    token: Option<blake3::Hash>,
+    advice: &'static str,
 }
 
 impl Gate {
-    pub fn new(token: Option<&str>, listen: SocketAddr) -> Self {
-        match token {
-            Some(token) => Self::Token(blake3::hash(token.trim().as_bytes())),
-            None if listen.ip().to_canonical().is_loopback() => Self::Loopback,
-            None => Self::Closed,
-        }
+    pub fn new(token: &AdminToken) -> Self {
+        let (token, advice) = match token {
+            AdminToken::Own(token) => (
+                Some(token),
+                "send the admin token as Authorization: Bearer TOKEN; `fixwin token` prints it",
+            ),
+            AdminToken::Given(token) => {
+                (Some(token), "send the admin token as Authorization: Bearer TOKEN")
+            }
+            AdminToken::None => {
+                (None, "this node has no state folder, so its admin routes need --admin-token")
+            }
+        };
+        Self { token: token.map(|token| blake3::hash(token.as_bytes())), advice }
     }
 
     pub fn admit<B>(&self, request: &Request<B>) -> Result<(), Problem> {
-        match self {
-            Self::Token(token)
-                if bearer(request).is_some_and(|given| blake3::hash(given) == *token) =>
-            {
-                Ok(())
-            }
-            Self::Token(_) => Err(Problem::new(
-                StatusCode::UNAUTHORIZED,
-                "send the admin token as Authorization: Bearer TOKEN",
-            )
-            .with_header(WWW_AUTHENTICATE, "Bearer")),
-            // Any other `Host` may be a hostile web page that has pointed its own name at 127.0.0.1.
-            Self::Loopback
-                if host_of(request.uri(), request.headers()).is_some_and(is_loopback_name) =>
-            {
-                Ok(())
-            }
-            Self::Loopback => Err(Problem::forbidden(
-                "without --admin-token, admin routes answer only under a loopback Host",
-            )),
-            Self::Closed => Err(Problem::forbidden(
-                "the listener is not on loopback, so admin routes need --admin-token",
-            )),
+        if self.token.is_some() && bearer(request).map(blake3::hash) == self.token {
+            return Ok(());
         }
+        Err(Problem::new(StatusCode::UNAUTHORIZED, self.advice)
+            .with_header(WWW_AUTHENTICATE, "Bearer"))
     }
 }
 
 fn bearer<B>(request: &Request<B>) -> Option<&[u8]> {
     let (scheme, token) = request.headers().get(AUTHORIZATION)?.as_bytes().split_at_checked(7)?;
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
-}
-
-fn is_loopback_name(host: &[u8]) -> bool {
-    Authority::try_from(host).is_ok_and(|authority| {
-        let name = authority.host();
-        name.eq_ignore_ascii_case("localhost")
-            || parse_address(name.as_bytes()).is_some_and(|ip| ip.is_loopback())
-    })
 }

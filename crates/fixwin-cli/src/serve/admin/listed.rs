@@ -30,8 +30,8 @@ pub fn search<'r>(
     rules: &'r Rules,
     wanted: impl Fn(KeyDigest, &str) -> bool,
 ) -> Vec<ListedKey<'r>> {
-    let by_id: HashMap<_, _> = rules.all().map(|it| (it.rule.rule.id(), it)).collect();
-    let by_label: HashMap<_, _> = rules.all().map(|it| (it.rule.label(), it)).collect();
+    let by_counters: HashMap<_, _> = rules.all().map(|it| (it.rule.rule.id(), it)).collect();
+    let by_id: HashMap<_, _> = rules.all().map(|it| (it.rule.id(), it)).collect();
     let mut found = BTreeMap::new();
     let mut consider = |rule: Option<&SourcedRule<'r>>, digest, label: &str| {
         if let Some(&under) = rule.filter(|_| found.len() < MAX_FOUND && wanted(digest, label)) {
@@ -40,11 +40,11 @@ pub fn search<'r>(
         }
     };
     for (rule, digest, label) in node.metrics.recent_refusals.lock().keys() {
-        consider(by_id.get(&rule), digest, label);
+        consider(by_counters.get(&rule), digest, label);
     }
     for tracked in node.metrics.rules.all().iter() {
         for offender in tracked.stats.most_refused.lock().top(usize::MAX) {
-            consider(by_label.get(tracked.rule.label()), offender.key, &offender.label);
+            consider(by_id.get(tracked.rule.id()), offender.key, &offender.label);
         }
     }
     for bans in [true, false] {
@@ -52,7 +52,7 @@ pub fn search<'r>(
             if let Some(counter) = adjustment.counter()
                 && let Some(digest) = counter.key
             {
-                consider(by_label.get(counter.rule.as_str()), digest, &counter.label);
+                consider(by_id.get(counter.rule.as_str()), digest, &counter.label);
             }
         }
     }

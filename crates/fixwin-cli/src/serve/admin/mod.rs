@@ -13,13 +13,13 @@ pub mod usage;
 use std::sync::Arc;
 
 use http::{Method, Request};
-use hyper::body::Incoming;
 
-pub use self::gate::Gate;
+pub use self::gate::{AdminToken, Gate};
 use super::idempotency;
 use super::node::Node;
 use super::reply::{self, AnyReply, Problem};
 use super::request::{json_body, require_delete, require_get, wrong_method};
+use crate::serve::transport::Inbound;
 
 /// The id follows.
 const ADJUSTMENT: &str = "/v1/adjustments/";
@@ -56,7 +56,7 @@ pub async fn answer(
     node: &Arc<Node>,
     gate: &Gate,
     route: Route,
-    request: Request<Incoming>,
+    request: Request<Inbound>,
 ) -> Result<AnyReply, Problem> {
     gate.admit(&request)?;
     let outcome = match route {

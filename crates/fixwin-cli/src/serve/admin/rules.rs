@@ -64,7 +64,9 @@ impl Rules {
             }
         };
         match charge.missing_attribute() {
-            Some(missing) if !rule.has_shared_counter() => Err(bad(format!("needs {missing}"))),
+            Some(missing) if !rule.has_shared_counter() && charge.key.digest().is_none() => {
+                Err(bad(format!("needs {missing}")))
+            }
             _ => Ok(for_one_unit(charge)),
         }
     }

@@ -31,6 +31,8 @@ pub async fn answer(envoy: &Envoy, request: &RateLimitRequest) -> RateLimitRespo
             Ok(part) => part,
             Err(error) => return ambiguous(request, index, error),
         };
+        // A descriptor tells only a part of a request, and is meant only for the rules that it names.
+        part.skip_keyless();
         for charge in part.charges_mut() {
             charge.action = Hits::of(descriptor, request).policy_action(charge);
         }

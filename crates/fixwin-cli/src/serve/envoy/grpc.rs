@@ -3,7 +3,8 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use hyper::body::Incoming;
+use bytes::Bytes;
+use http_body_util::Full;
 use tonic::body::Body;
 use tonic::server::UnaryService;
 use tonic::{Request, Response, Status};
@@ -14,6 +15,8 @@ use tower_service::Service;
 use super::Envoy;
 use super::health::DrainHealth;
 use super::proto::{RateLimitRequest, RateLimitResponse};
+use crate::serve::request::read_body;
+use crate::serve::transport::Inbound;
 
 const METHOD: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
@@ -27,7 +30,13 @@ impl Grpc {
         Self { envoy }
     }
 
-    pub async fn answer(self: Arc<Self>, request: http::Request<Incoming>) -> http::Response<Body> {
+    pub async fn answer(self: Arc<Self>, request: http::Request<Inbound>) -> http::Response<Body> {
+        // tonic would reserve the length that a message declares, and wait for ever.
+        let (head, body) = request.into_parts();
+        let request = match read_body(&head.headers, body, MAX_MESSAGE_BYTES).await {
+            Ok(message) => http::Request::from_parts(head, Full::new(message)),
+            Err(problem) => return problem.into_grpc().into_http(),
+        };
         if request.uri().path() != METHOD {
             return Box::pin(self.health(request)).await;
         }
@@ -37,7 +46,7 @@ impl Grpc {
     }
 
     /// The health service also answers every unknown method, with UNIMPLEMENTED.
-    async fn health(&self, request: http::Request<Incoming>) -> http::Response<Body> {
+    async fn health(&self, request: http::Request<Full<Bytes>>) -> http::Response<Body> {
         let health = DrainHealth(self.envoy.node.drain.clone());
         let Ok(response) = HealthServer::new(health).call(request).await;
         response

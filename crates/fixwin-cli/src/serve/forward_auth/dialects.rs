@@ -1,8 +1,6 @@
 //! Each proxy describes the request in its own way. These functions restate it in the `X-Forwarded-*`
 //! headers, and so overwrite any that the client sent and the proxy passed on.
 
-use std::sync::Once;
-
 use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -45,17 +43,14 @@ pub fn from_envoy(call: Parts) -> Result<HeaderMap, Problem> {
     Ok(headers)
 }
 
-/// For the routes that believe `X-Forwarded-*`, which ingress-nginx leaves to the client.
-pub fn warn_if_from_ingress_nginx(headers: &HeaderMap) {
-    static WARNED: Once = Once::new();
+/// These headers need no restating, unless ingress-nginx has left them to the client.
+pub fn as_forwarded(headers: HeaderMap) -> Result<HeaderMap, Problem> {
+    const WRONG_ROUTE: &str = "ingress-nginx would let clients choose the path that rules see on this route; end its auth-url in /v1/auth/ingress-nginx";
     if headers.get(SENT_FROM).is_some_and(|sender| sender == "nginx-ingress-controller") {
-        WARNED.call_once(|| {
-            tracing::warn!(
-                "ingress-nginx is calling a route that believes X-Forwarded-Uri, so clients can \
-                 choose the path that rules see; end its auth-url in /v1/auth/ingress-nginx"
-            );
-        });
+        tracing::warn!("{WRONG_ROUTE}");
+        return Err(Problem::bad_request(WRONG_ROUTE));
     }
+    Ok(headers)
 }
 
 /// The host and the target of a URL that nginx has glued together from the client's `Host` and

@@ -38,8 +38,7 @@ struct RefusalBody {
     (status = 400, description = "A key has two different values", body = Message),
 ))]
 pub async fn standard(node: &Node, call: Parts, proxy: IpAddr) -> Reply {
-    dialects::warn_if_from_ingress_nginx(&call.headers);
-    answer(node, Ok(call.headers), proxy).await.map(Full::from)
+    answer(node, dialects::as_forwarded(call.headers), proxy).await.map(Full::from)
 }
 
 /// Forward auth for nginx's auth_request.
@@ -51,8 +50,7 @@ pub async fn standard(node: &Node, call: Parts, proxy: IpAddr) -> Reply {
     (status = 403, description = "Refused"),
 ))]
 pub async fn nginx(node: &Node, call: Parts, proxy: IpAddr) -> Reply {
-    dialects::warn_if_from_ingress_nginx(&call.headers);
-    auth_request::reply(answer(node, Ok(call.headers), proxy).await)
+    auth_request::reply(answer(node, dialects::as_forwarded(call.headers), proxy).await)
 }
 
 /// Forward auth for ingress-nginx's auth-url, answered as /v1/auth/nginx answers.

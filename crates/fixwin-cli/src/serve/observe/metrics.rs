@@ -112,7 +112,7 @@ pub fn exposition(metrics: &Metrics, store: &Backend, log: Option<&DecisionLog>)
     set(&reloads, vec![outcome("failed")], &metrics.failed_reloads);
     let rules = metrics.rules.all();
     for TrackedRule { rule, stats, .. } in rules.iter() {
-        let name = || ("rule", rule.name().to_owned());
+        let name = || ("rule", rule.label().to_owned());
         set(&decisions, vec![name(), outcome("allowed")], &stats.allowed);
         set(&decisions, vec![name(), outcome("refused")], &stats.refused);
         set(&shadow, vec![name()], &stats.shadow_refused);

@@ -1,77 +1,129 @@
-//! The `body.NAME` attributes: fields of a JSON or form body.
+//! The `body.NAME` attributes: fields of a JSON, form or multipart body.
 //!
 //! The upstream may read a body otherwise than we do. So a field gets every value that a common server
-//! could find, and a body that servers could disagree on has no fields at all.
+//! could find, and a body that servers could disagree on is turned down.
 
+use std::convert::Infallible;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use fixwin::policy::Attribute;
+use bytes::Bytes;
+use fixwin::Policy;
 use fixwin::policy::text::fold_case;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, Request};
+use fixwin::policy::{Attribute, BodyNeed};
+use futures_util::{FutureExt, stream};
+use http::header::{CONTENT_DISPOSITION, CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Request, StatusCode};
+use hyper::body::Body;
+use multer::Multipart;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use tokio::task::spawn_blocking;
 
 use super::request_body::RequestBody;
 use crate::serve::reply::Problem;
+use crate::serve::request::too_large;
 
-/// A larger body has no fields.
-const MAX_BYTES: usize = 64 << 10;
+/// A body up to this long is cheaper to read than to think about.
+pub const SMALL_BYTES: usize = 64 << 10;
+/// Of all the attributes together.
+const MAX_VALUES: usize = 4096;
 
 type Fields = Vec<(Attribute, String)>;
 
-/// The values that the body of `request` has for `attributes`. All of it is still passed on.
+/// The values that the body of `request` has for the policy's attributes. All of it is still passed on.
 pub async fn read(
-    attributes: &[Attribute],
+    policy: &Arc<Policy>,
+    need: BodyNeed,
     request: &mut Request<RequestBody>,
+    max_bytes: usize,
     timeout: Duration,
 ) -> Result<Fields, Problem> {
-    let Some(declared) = Declared::of(request.headers()) else { return Ok(Fields::new()) };
-    let body = request.body_mut().read_ahead(MAX_BYTES, timeout).await?;
-    Ok(body.map(|body| find(attributes, declared, &body)).unwrap_or_default())
+    let unreadable =
+        |problem| if need == BodyNeed::Enforced { Err(problem) } else { Ok(Fields::new()) };
+    if request.body().is_end_stream() {
+        return Ok(Fields::new());
+    }
+    let declared = match Declared::of(request.headers()) {
+        Ok(declared) => declared,
+        Err(cause) => return unreadable(unsupported(cause)),
+    };
+    let Some(body) = request.body_mut().read_ahead(max_bytes, timeout).await? else {
+        return unreadable(too_large(max_bytes));
+    };
+    let (policy, is_small) = (policy.clone(), body.len() <= SMALL_BYTES);
+    let search = move || Search::new(policy.attributes()).run(&declared, body);
+    let found = if is_small { Ok(search()) } else { spawn_blocking(search).await };
+    found.unwrap_or_else(|error| Err(malformed(error))).or_else(unreadable)
+}
+
+fn unsupported(cause: &str) -> Problem {
+    let message = format!(
+        "a rule looks at the body, so it must be JSON, a form or multipart, in UTF-8; {cause}"
+    );
+    Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message)
+}
+
+fn malformed(cause: impl fmt::Display) -> Problem {
+    Problem::bad_request(format!("a rule looks at the body, which cannot be read: {cause}"))
 }
 
 /// What a request's headers say of its body.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 enum Declared {
+    Json,
     /// A form, or nothing. Some servers take both for a form.
     Form,
+    /// With its boundary.
+    Multipart(String),
     /// Any other type. Many servers read JSON whatever the type is.
     Other,
 }
 
 impl Declared {
-    /// `None` if the body is compressed, multipart, in another charset or of more than one type.
-    fn of(headers: &HeaderMap) -> Option<Self> {
-        let mut codings = headers.get_all(CONTENT_ENCODING).iter();
-        let mut types = headers.get_all(CONTENT_TYPE).iter();
-        let declared = types.next().map_or(Ok(""), |it| it.to_str()).ok()?.to_ascii_lowercase();
-        let mut parts = declared.split(';').map(str::trim);
-        let media_type = parts.next()?;
-        let mut charsets = parts.filter_map(|part| part.strip_prefix("charset"));
-        let is_plain = |charset: &str| {
-            matches!(charset.trim_matches(['=', '"', ' ']), "utf-8" | "us-ascii" | "iso-8859-1")
+    fn of(headers: &HeaderMap) -> Result<Self, &'static str> {
+        let mut codings = headers
+            .get_all(CONTENT_ENCODING)
+            .iter()
+            .chain(headers.get_all("content-transfer-encoding"));
+        let is_identity = |it: &HeaderValue| {
+            ["identity", "binary", "8bit", "7bit"]
+                .iter()
+                .any(|name| it.as_bytes().eq_ignore_ascii_case(name.as_bytes()))
         };
-        let is_readable = codings.all(|coding| coding == "identity")
-            && types.next().is_none()
-            && !declared.contains(',')
-            && !media_type.starts_with("multipart/")
-            && charsets.all(is_plain);
-        let is_form = matches!(media_type, "" | "application/x-www-form-urlencoded");
-        is_readable.then_some(if is_form { Self::Form } else { Self::Other })
+        if !codings.all(is_identity) {
+            return Err("this one is compressed or encoded");
+        }
+        let mut types = headers.get_all(CONTENT_TYPE).iter();
+        let written = types.next().map_or(Ok(""), |it| it.to_str()).ok();
+        let written = written
+            .filter(|it| types.next().is_none() && !it.contains(','))
+            .ok_or("the type of this one is unclear")?;
+        let declared = written.to_ascii_lowercase();
+        let mut parts = declared.split(';').map(str::trim);
+        let media_type = parts.next().unwrap_or_default();
+        let is_plain = |charset: &str| {
+            matches!(
+                charset.trim_matches(['=', '"', ' ']),
+                "utf-8" | "utf8" | "us-ascii" | "iso-8859-1"
+            )
+        };
+        if !parts.clone().filter_map(|part| part.strip_prefix("charset")).all(is_plain) {
+            return Err("this one has another charset");
+        }
+        Ok(match media_type {
+            "" | "application/x-www-form-urlencoded" => Self::Form,
+            _ if media_type.starts_with("multipart/") => {
+                let has_one = parts.filter(|part| part.starts_with("boundary")).count() == 1;
+                let boundary = multer::parse_boundary(written).ok().filter(|_| has_one);
+                Self::Multipart(
+                    boundary.ok_or("this one is not multipart/form-data with one boundary")?,
+                )
+            }
+            _ if media_type.ends_with("json") => Self::Json,
+            _ => Self::Other,
+        })
     }
-}
-
-fn find(attributes: &[Attribute], declared: Declared, body: &[u8]) -> Fields {
-    let mut search = Search::new(attributes);
-    // A form has its braces encoded. With a bare one, a lenient server might find JSON in it.
-    if (declared == Declared::Other || body.contains(&b'{')) && search.json(body).is_err() {
-        return Fields::new();
-    }
-    if declared == Declared::Form {
-        search.form(body);
-    }
-    search.found
 }
 
 struct Search<'a> {
@@ -91,6 +143,53 @@ impl<'a> Search<'a> {
         Self { wanted: wanted.collect(), path: String::new(), found: Fields::new() }
     }
 
+    fn run(mut self, declared: &Declared, body: Bytes) -> Result<Fields, Problem> {
+        match declared {
+            _ if body.is_empty() => {}
+            Declared::Json => self.json(&body).map_err(malformed)?,
+            Declared::Other => {
+                self.json(&body).map_err(|_| unsupported("this one has another type"))?
+            }
+            Declared::Form => {
+                // A form has its braces encoded. With a bare one, a lenient server might find JSON in it.
+                if body.contains(&b'{') {
+                    self.json(&body)
+                        .map_err(|_| malformed("it is no JSON, and a form writes { as %7B"))?;
+                }
+                self.form(&body);
+            }
+            // The body is all there, so nothing waits.
+            Declared::Multipart(boundary) => self
+                .multipart(body, boundary)
+                .now_or_never()
+                .unwrap_or(Err(malformed("it is cut short")))?,
+        }
+        if self.found.len() > MAX_VALUES {
+            return Err(malformed(format!(
+                "it has over {MAX_VALUES} values for the fields that rules name"
+            )));
+        }
+        Ok(self.found)
+    }
+
+    async fn multipart(&mut self, body: Bytes, boundary: &str) -> Result<(), Problem> {
+        let mut parts = Multipart::new(stream::iter([Ok::<_, Infallible>(body)]), boundary);
+        while let Some(part) = parts.next_field().await.map_err(malformed)? {
+            // Servers differ on which of several names counts, and on `name*`.
+            let dispositions = part.headers().get_all(CONTENT_DISPOSITION).iter();
+            let parameters = dispositions.flat_map(|it| it.as_bytes().split(|byte| *byte == b';'));
+            let names =
+                parameters.filter(|it| it.trim_ascii().to_ascii_lowercase().starts_with(b"name"));
+            let name = part.name().filter(|_| names.count() == 1);
+            self.path = path_of(name.ok_or_else(|| malformed("a part does not have one name"))?);
+            if self.wanted.iter().any(|(path, _)| *path == self.path) {
+                Declared::of(part.headers()).map_err(unsupported)?;
+                self.note(String::from_utf8_lossy(&part.bytes().await.map_err(malformed)?));
+            }
+        }
+        Ok(())
+    }
+
     fn json(&mut self, body: &[u8]) -> serde_json::Result<()> {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         let mut json = serde_json::Deserializer::from_slice(body);
@@ -106,7 +205,9 @@ impl<'a> Search<'a> {
     }
 
     fn note(&mut self, value: impl fmt::Display) {
-        for (_, attribute) in self.wanted.iter().filter(|(path, _)| *path == self.path) {
+        let has_room = self.found.len() <= MAX_VALUES;
+        for (_, attribute) in self.wanted.iter().filter(|(path, _)| has_room && *path == self.path)
+        {
             self.found.push(((*attribute).clone(), trimmed(&value.to_string()).to_owned()));
         }
     }

@@ -19,7 +19,7 @@ use bytes::Bytes;
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONNECTION, EXPECT, ORIGIN, VARY};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::{Either, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::upgrade::OnUpgrade;
 use tokio::sync::oneshot;
 
@@ -29,11 +29,12 @@ use self::request_body::RequestBody;
 pub use self::upstream::{Upstream, parse_upstream};
 use super::node::Node;
 use super::reply::{Problem, Reply};
-use super::transport::watchdog::InFlight;
-use fixwin::Admission;
+use super::transport::Inbound;
 use fixwin::http::{Client, grpc_error_for_client};
+use fixwin::policy::BodyNeed;
 use fixwin::policy::HttpRequest;
 use fixwin::policy::{Attribute, Plan};
+use fixwin::{Admission, Decision};
 
 type RelayedBody = Either<Incoming, Full<Bytes>>;
 type Relayed = Response<RelayedBody>;
@@ -43,30 +44,27 @@ pub struct Proxy {
     node: Arc<Node>,
     upstream: Upstream,
     metering: Metering,
+    max_body: usize,
 }
 
 impl Proxy {
-    pub fn new(node: Arc<Node>, upstream: Upstream) -> Self {
+    pub fn new(node: Arc<Node>, upstream: Upstream, max_body: usize) -> Self {
         let metering = Metering::new(node.clone(), 10 * upstream.timeout);
         upstream.close_idle_connections();
-        Self { node, upstream, metering }
+        Self { node, upstream, metering, max_body }
     }
 
-    pub async fn answer(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-        peer: IpAddr,
-        upload: Option<InFlight>,
-    ) -> Answer {
-        let expects_continue = upload.is_some()
+    pub async fn answer(self: Arc<Self>, request: Request<Inbound>, peer: IpAddr) -> Answer {
+        let expects_continue = request.body().upload.is_some()
             && request.version() == Version::HTTP_11
             && headers::lists(&request.headers().get_all(EXPECT), "100-continue");
         let (tell_answered, answered) = expects_continue.then(oneshot::channel).unzip();
-        let request = request.map(|body| {
-            upload.map(|upload| RequestBody::new(body, upload, answered)).unwrap_or_default()
-        });
         let origin = request.headers().get(ORIGIN).cloned();
-        let outcome = self.relay(request, peer).await;
+        let (head, body) = request.into_parts();
+        let outcome = match RequestBody::new(&head.headers, body, answered) {
+            Ok(body) => self.relay(Request::from_parts(head, body), peer).await,
+            Err(no_room) => Err(no_room.into()),
+        };
         let mut answer = outcome.unwrap_or_else(|problem| own_answer(problem.into_reply()));
         if answer.extensions().get::<MadeHere>().is_some() {
             self.allow_origin(origin.as_ref(), answer.headers_mut());
@@ -124,17 +122,35 @@ impl Proxy {
             let report = status::report(engine, policy, &plan, request.headers());
             return Ok(own_answer(Box::pin(report).await));
         }
-        let plan = if policy.needs_body(&source) {
-            let read = body_fields::read(policy.attributes(), &mut request, self.upstream.timeout);
-            let fields = Box::pin(read).await?;
-            planner.plan(&attributes(&request, client, &fields))?
-        } else {
-            planner.plan(&source)?
+        let plan = match policy.needs_body(&source) {
+            BodyNeed::None => planner.plan(&source)?,
+            need => {
+                if request
+                    .body()
+                    .size_hint()
+                    .upper()
+                    .is_none_or(|most| most > body_fields::SMALL_BYTES as u64)
+                {
+                    let plan = planner.plan_before_body(&source)?;
+                    let decision = Box::pin(engine.refuse_early(&plan)).await;
+                    if let Some(refusal) = decision.and_then(|it| refusal(&plan, &it, &request)) {
+                        return Ok(refusal);
+                    }
+                }
+                let read = body_fields::read(
+                    policy,
+                    need,
+                    &mut request,
+                    self.max_body,
+                    self.upstream.timeout,
+                );
+                let fields = Box::pin(read).await?;
+                planner.plan(&attributes(&request, client, &fields))?
+            }
         };
         let mut admission = engine.admit(&plan).await;
-        if let Some(refusal) = plan.refusal_for(admission.decision(), request.headers()) {
-            let refusal = grpc_error_for_client(request.method(), request.version(), refusal);
-            return Ok(own_answer(refusal.map(Full::from)));
+        if let Some(refusal) = refusal(&plan, admission.decision(), &request) {
+            return Ok(refusal);
         }
 
         headers::set_forwarding(&mut request, peer, policy.trusted_proxies());
@@ -198,6 +214,13 @@ fn attributes<'a>(
 ) -> HttpRequest<'a> {
     let (method, uri, headers) = (request.method(), request.uri(), request.headers());
     HttpRequest { method, uri, headers, client: Some(client), body }
+}
+
+fn refusal(plan: &Plan, decision: &Decision, request: &Request<RequestBody>) -> Option<Answer> {
+    let refusal = plan.refusal_for(decision, request.headers())?;
+    Some(own_answer(
+        grpc_error_for_client(request.method(), request.version(), refusal).map(Full::from),
+    ))
 }
 
 fn own_answer(reply: Reply) -> Answer {

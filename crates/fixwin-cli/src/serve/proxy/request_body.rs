@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
@@ -18,8 +18,12 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use crate::serve::reply::Problem;
+use crate::serve::transport::Inbound;
+use crate::serve::transport::budget::{Account, NoRoom, Share};
 use crate::serve::transport::watchdog::InFlight;
 
+/// What a body takes while it is passed on, with its connection to the upstream.
+const STREAMING_BYTES: usize = 128 << 10;
 const MAX_DISCARDED_BYTES: usize = 64 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -38,19 +42,22 @@ struct Unread {
     body: Incoming,
     /// Present while the client waits for `100 Continue`, which hyper sends at the first read.
     answered: Option<oneshot::Receiver<()>>,
-    _in_flight: InFlight,
+    account: Account,
+    _held: (InFlight, Share),
 }
 
 impl RequestBody {
     /// `answered` is for a client that expects `100 Continue`. It must end when the response is
     /// ready, and it is dropped if the client is asked for the body before that.
     pub fn new(
-        body: Incoming,
-        in_flight: InFlight,
+        head: &HeaderMap,
+        Inbound { body, upload }: Inbound,
         answered: Option<oneshot::Receiver<()>>,
-    ) -> Self {
-        let unread = Some(Unread { body, answered, _in_flight: in_flight });
-        Self(Some(Box::new(Parts { read_ahead: Bytes::new(), unread, trailers: None })))
+    ) -> Result<Self, NoRoom> {
+        let Some((in_flight, account)) = upload else { return Ok(Self::default()) };
+        let share = account.share_for_waiting(head, STREAMING_BYTES)?;
+        let unread = Some(Unread { body, answered, account, _held: (in_flight, share) });
+        Ok(Self(Some(Box::new(Parts { read_ahead: Bytes::new(), unread, trailers: None }))))
     }
 
     pub fn awaits_continue(&self) -> bool {
@@ -69,17 +76,19 @@ impl RequestBody {
             return Ok(None);
         }
         let Some(parts) = &mut self.0 else { return Ok(Some(Bytes::new())) };
-        let mut bytes = BytesMut::from(take(&mut parts.read_ahead));
-        while bytes.len() <= max_bytes {
+        let Some(Unread { account, body, .. }) = &parts.unread else { return Ok(self.whole()) };
+        let mut buffer =
+            account.buffer(body.size_hint().exact().map_or(max_bytes, |it| it as usize));
+        while buffer.as_ref().len() <= max_bytes {
             let next = timeout(stall_timeout, poll_fn(|cx| parts.poll_client(cx)));
             let Some(frame) = next.await.map_err(|_| late_body())? else { break };
             match frame.map_err(|_| broken_body())?.into_data() {
-                Ok(data) => bytes.extend_from_slice(&data),
+                Ok(data) => buffer.push(&data)?,
                 Err(frame) => parts.trailers = frame.into_trailers().ok(),
             }
         }
-        parts.read_ahead = bytes.freeze();
-        Ok(parts.unread.is_none().then(|| parts.read_ahead.clone()))
+        parts.read_ahead = buffer.into_bytes();
+        Ok((parts.read_ahead.len() <= max_bytes).then(|| parts.read_ahead.clone()))
     }
 
     /// The body, if it has all been read ahead and has no trailers.

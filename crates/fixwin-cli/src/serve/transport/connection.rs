@@ -23,41 +23,43 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_rustls::TlsAcceptor;
 
 use super::Drain;
+use super::budget::Account;
 use super::watchdog::{Activity, InFlight, Timeouts, Watchdog, Watched, ends_within_tick};
 
 const MAX_HEAD_BYTES: u32 = 128 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_STREAMS: u32 = 1024;
+/// A client can open this many at once, and each takes memory before the budget sees it.
+const MAX_STREAMS: u32 = 256;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
+/// The body of a request.
+pub struct Inbound {
+    pub body: Incoming,
+    /// There unless the body is empty. A handler that reads the body after it has answered holds this
+    /// until then, or those bytes would be taken for the slow head of the next request.
+    pub upload: Option<(InFlight, Account)>,
+}
+
 /// Answers a request, given the address of the peer that sent it.
-///
-/// `upload` is there if the request has a body. A handler that reads the body after it has answered
-/// holds it until then, or those bytes would be taken for the slow head of the next request.
 pub trait Handler: Clone + Send + Sync + 'static {
     type Body: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static;
     type Future: Future<Output = Response<Self::Body>> + Send + 'static;
 
-    fn answer(
-        &self,
-        request: Request<Incoming>,
-        peer: IpAddr,
-        upload: Option<InFlight>,
-    ) -> Self::Future;
+    fn answer(&self, request: Request<Inbound>, peer: IpAddr) -> Self::Future;
 }
 
 impl<H, F, B> Handler for H
 where
-    H: Fn(Request<Incoming>, IpAddr, Option<InFlight>) -> F + Clone + Send + Sync + 'static,
+    H: Fn(Request<Inbound>, IpAddr) -> F + Clone + Send + Sync + 'static,
     F: Future<Output = Response<B>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type Body = B;
     type Future = F;
 
-    fn answer(&self, request: Request<Incoming>, peer: IpAddr, upload: Option<InFlight>) -> F {
-        self(request, peer, upload)
+    fn answer(&self, request: Request<Inbound>, peer: IpAddr) -> F {
+        self(request, peer)
     }
 }
 
@@ -97,27 +99,30 @@ impl Connection {
     {
         let mut watchdog = Watchdog::new(activity.clone(), self.timeouts);
         let is_draining = || self.drain.has_begun();
-        let is_http2 = AtomicBool::new(false);
+        let (is_http2, account) = (AtomicBool::new(false), Account::default());
         let service = service_fn(|request: Request<Incoming>| {
             is_http2.store(request.version() == Version::HTTP_2, Relaxed);
             let is_last = is_draining() && request.version() != Version::HTTP_2;
             let in_flight = activity.begin_request();
-            let upload = (!request.body().is_end_stream()).then(|| activity.begin_request());
-            handler.answer(request, self.peer, upload).map(move |mut response| {
-                if is_last {
-                    response
-                        .headers_mut()
-                        .entry(CONNECTION)
-                        .or_insert(HeaderValue::from_static("close"));
-                }
-                // The request is in flight until its body has been sent. The body owns this closure,
-                // and the closure owns `in_flight`.
-                let hold = move |error| -> BoxError {
-                    let _ = &in_flight;
-                    Into::into(error)
-                };
-                Ok::<_, Infallible>(response.map(|body| body.map_err(hold)))
-            })
+            let upload = (!request.body().is_end_stream())
+                .then(|| (activity.begin_request(), account.clone()));
+            handler.answer(request.map(|body| Inbound { body, upload }), self.peer).map(
+                move |mut response| {
+                    if is_last {
+                        response
+                            .headers_mut()
+                            .entry(CONNECTION)
+                            .or_insert(HeaderValue::from_static("close"));
+                    }
+                    // The request is in flight until its body has been sent. The body owns this closure,
+                    // and the closure owns `in_flight`.
+                    let hold = move |error| -> BoxError {
+                        let _ = &in_flight;
+                        Into::into(error)
+                    };
+                    Ok::<_, Infallible>(response.map(|body| body.map_err(hold)))
+                },
+            )
         });
 
         let mut builder = Builder::new(TokioExecutor::new());

@@ -1,5 +1,6 @@
 //! Listeners, connections, timeouts and shutdown. Nothing here knows what a request means.
 
+pub mod budget;
 mod connection;
 mod listener;
 mod shutdown;
@@ -9,6 +10,8 @@ use std::sync::Arc;
 
 use tokio::sync::{SetOnce, watch};
 
+pub use self::budget::BUDGET_BYTES;
+pub use self::connection::Inbound;
 pub use self::listener::Listener;
 pub use self::shutdown::Shutdown;
 

@@ -37,4 +37,18 @@ login.addEventListener("submit", (event) => {
   login.hidden = true;
   refresh();
 });
+
+/** Takes the token from the link that a node shows at a terminal, and keeps it out of the history. */
+function takeLinkedToken() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!token) return;
+  setToken(token);
+  history.replaceState(null, "", location.pathname + location.search);
+}
+
+// A link to a page that is open already only changes its fragment.
+addEventListener("hashchange", () => {
+  if (location.hash.startsWith("#token=")) location.reload();
+});
+takeLinkedToken();
 refresh();

@@ -24,7 +24,7 @@ use serde_saphyr::Spanned;
 
 use self::values::{each, one_of, read};
 use super::condition::Effect;
-use super::file::PolicyFile;
+use super::file::{Missing, PolicyFile};
 use super::number::grouped;
 use super::rule::PolicyRule;
 use super::yaml::{Document, InvalidFile, Mistake};
@@ -76,7 +76,12 @@ impl Policy {
 
     fn add_rule(&mut self, rule: PolicyRule) {
         self.positions_by_name.insert(rule.name().to_owned(), self.rules.len());
-        self.positions_by_id.insert(rule.rule.id(), self.rules.len());
+        self.positions_by_counters.insert(rule.rule.id(), self.rules.len());
+        for index in rule.per.iter().filter(|_| rule.missing == Missing::ByAddress) {
+            if !self.keys_with_fallback.contains(index) {
+                self.keys_with_fallback.push(*index);
+            }
+        }
         self.rules.push(Arc::new(rule));
     }
 }
@@ -86,6 +91,8 @@ impl Policy {
 struct Compiler {
     policy: Policy,
     attribute_indexes: HashMap<Attribute, AttributeIndex>,
+    /// The file's `attributes`, if it has that field.
+    declared: Option<Vec<Attribute>>,
     warnings: Vec<Mistake>,
 }
 
@@ -94,6 +101,9 @@ impl Compiler {
         // First, because rules and conditions note which of their values may be shown.
         if let Some(names) = &file.show {
             self.policy.show = each(names, "show", str::parse)?.into_iter().collect();
+        }
+        if let Some(names) = &file.attributes {
+            self.declared = Some(each(names, "attributes", str::parse)?);
         }
         self.client_fields(file)?;
         if !(1..=MAX_RULES).contains(&file.rules.value.len()) {
@@ -109,6 +119,9 @@ impl Compiler {
         for entry in &file.rules.value {
             let rule = self.rule(entry)?;
             self.policy.add_rule(rule);
+        }
+        if let Some(names) = &file.retired {
+            self.policy.retired = each(names, "retired", |name| self.unused_name(name))?;
         }
         for (name, entry) in file.meters.iter().flatten() {
             self.warn_if_unused(name, entry);
@@ -158,7 +171,18 @@ impl Compiler {
         if let Some(warning) = warning_if_not_in_http(attribute)
             && !self.policy.is_claim(attribute)
         {
-            self.warnings.push(Mistake::new(written, field, warning));
+            match &self.declared {
+                Some(declared) if declared.contains(attribute) => {}
+                Some(_) => {
+                    let cause = format!("`{attribute}` is not in the top-level `attributes`");
+                    return Err(Mistake::new(written, field, cause));
+                }
+                None => {
+                    let advice =
+                        format!("{warning}; if it is yours, add `attributes: [{attribute}]`");
+                    self.warnings.push(Mistake::new(written, field, advice));
+                }
+            }
         }
         self.policy.attributes.push(attribute.clone());
         self.attribute_indexes.insert(attribute.clone(), index);

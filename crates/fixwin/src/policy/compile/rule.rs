@@ -19,19 +19,14 @@ const MAX_NAME_BYTES: usize = 64;
 impl Compiler {
     pub(super) fn rule(&mut self, entry: &RuleEntry) -> Result<PolicyRule, Mistake> {
         let name = read(&entry.name, "name", |name| self.unique_name(name))?;
+        let id = entry.id.as_ref().unwrap_or(&entry.name);
+        let id = read(id, if entry.id.is_some() { "id" } else { "name" }, |id| self.unique_id(id))?;
         let limit = limit(entry)?;
         let own_amount = limit.amount();
-        let mut rule = PolicyRule::new(Rule::new(name, limit).shadow(entry.shadow == Some(true)));
+        let mut rule = PolicyRule::new(Rule::new(&*id, limit).shadow(entry.shadow == Some(true)));
 
         if let Some(names) = &entry.per {
             for attribute in each(names, "per", str::parse::<Attribute>)? {
-                if matches!(attribute, Attribute::Body(_)) && entry.missing.is_none() {
-                    let cause = format!(
-                        "a client can skip this rule by hiding `{attribute}` in a large or \
-                         compressed body; add `missing: refuse`, or `missing: skip` to accept that"
-                    );
-                    self.warnings.push(Mistake::new(names, "per", cause));
-                }
                 rule.per.push(self.index_of(&attribute, names, "per")?);
                 rule.key_parts.push(self.policy.key_part(&attribute));
             }
@@ -55,7 +50,6 @@ impl Compiler {
         if let Some(cost) = &entry.cost {
             rule.cost = whole(cost, "cost", 1..=Limit::MAX_AMOUNT)?;
             if own_amount > 0 && rule.cost > own_amount {
-                let name = rule.name();
                 let cause =
                     format!("the cost of rule {name} is above its limit, so no request can pass");
                 self.warnings.push(Mistake::new(cost, "cost", cause));
@@ -95,17 +89,31 @@ impl Compiler {
         if let Some(refusal) = &entry.refusal {
             rule.refusal = Some(self.refusal(refusal)?.into());
         }
-        keep::apply(entry, lease::apply(entry, remedies::apply(entry, rule)?)?)
+        let mut rule = keep::apply(entry, lease::apply(entry, remedies::apply(entry, rule)?)?)?;
+        if !rule.ban.is_empty() && !rule.free_statuses.is_empty() {
+            rule.failures = Some(rule.rule.companion("failures"));
+        }
+        (rule.rule, rule.id) = (rule.rule.renamed(&name), Some(id));
+        Ok(rule)
+    }
+
+    fn unique_id(&self, id: &str) -> Result<String, String> {
+        match self.policy.rule_by_id(valid_name(id)?) {
+            Some(other) => Err(format!("rule {} already has the id {id}", other.name())),
+            None => Ok(id.to_owned()),
+        }
+    }
+
+    /// One that no rule has as its name or its id.
+    pub(super) fn unused_name(&self, name: &str) -> Result<String, String> {
+        match self.policy.rule(valid_name(name)?).or(self.policy.rule_by_id(name)) {
+            Some(rule) => Err(format!("rule {} still has this as its name or id", rule.name())),
+            None => Ok(name.to_owned()),
+        }
     }
 
     fn unique_name(&self, name: &str) -> Result<String, String> {
-        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:/".contains(&byte);
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_allowed) {
-            return Err(format!(
-                "a name goes in headers, so it has 1 to {MAX_NAME_BYTES} of A-Z a-z 0-9 _ - . : /"
-            ));
-        }
-        match self.policy.rule(name) {
+        match self.policy.rule(valid_name(name)?) {
             Some(_) => Err(format!("another rule is already named {name}")),
             None => Ok(name.to_owned()),
         }
@@ -136,6 +144,16 @@ impl Compiler {
         }
         Ok(overrides)
     }
+}
+
+fn valid_name(name: &str) -> Result<&str, String> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:/".contains(&byte);
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_allowed) {
+        return Err(format!(
+            "a name goes in headers, so it has 1 to {MAX_NAME_BYTES} of A-Z a-z 0-9 _ - . : /"
+        ));
+    }
+    Ok(name)
 }
 
 /// One status such as `304`, or a class such as `5xx`.

@@ -127,12 +127,21 @@ impl Policy {
         &'a self,
         source: &'a S,
     ) -> Option<WithClaims<'a, S>> {
-        let jwt = self.jwt.as_ref()?;
-        Some(WithClaims { jwt, source, claims: jwt.claims(source, Timestamp::coarse()).ok()? })
+        self.verified(source)?.ok()
     }
 
-    pub(super) fn why_no_claims(&self, source: &(impl Source + ?Sized)) -> Option<String> {
-        Some(self.jwt.as_ref()?.claims(source, Timestamp::coarse()).err()?.to_string())
+    /// `None` if the policy has no `jwt`.
+    #[inline]
+    pub(super) fn verified<'a, S: Source + ?Sized>(
+        &'a self,
+        source: &'a S,
+    ) -> Option<Result<WithClaims<'a, S>, NoClaims>> {
+        let jwt = self.jwt.as_ref()?;
+        Some(jwt.claims(source, Timestamp::coarse()).map(|claims| WithClaims {
+            jwt,
+            source,
+            claims,
+        }))
     }
 }
 

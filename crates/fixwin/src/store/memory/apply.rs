@@ -15,12 +15,11 @@ use crate::store::Mode;
 use crate::store::change::{Batch, Count, Op, SHARED_BATCH_MEMORY};
 use crate::store::interface::{Reply, Store};
 use crate::store::last_seen::LastSeen;
-use crate::store::rows::{Cursor, Page, Table};
+use crate::store::rows::{Cursor, Page, Row, Table};
 use crate::{Charge, Decision, Limit, Rule, StoreError, Timestamp};
 
 /// For each hour.
 const MAX_SHARED_BATCHES: usize = 20_000_000;
-const MAX_CELLS: usize = 1_000_000;
 
 /// `newcomers` tells whether a key was seen in this hour or the last. The rule's name and window are
 /// part of the format on disk. No policy can use that name.
@@ -175,13 +174,14 @@ impl InMemory {
     pub fn apply_now(&self, batch: &Batch) -> Result<(), StoreError> {
         for row in batch.rows().filter(|row| row.table != Table::Feed) {
             let (mut rows, now) = (self.memory.rows.lock(), self.time());
-            rows.sweep(now);
-            let is_full = row.table == Table::Cells && rows.len(row.table) >= MAX_CELLS;
-            if is_full && rows.get(row.table, &row.key, now).is_none() {
-                let cause = format!("memory holds {MAX_CELLS} outcomes of requests already");
-                return Err(StoreError::Unavailable(cause));
+            match row.table {
+                _ if rows.has_room_for(row, now) => rows.put(row, now),
+                // `max_keys` bounds these. Without its row, a count could not be found at all.
+                Table::Window { .. } => rows.put(&Row { value: String::new(), ..row.clone() }, now),
+                _ => {
+                    return Err(StoreError::Unavailable("memory has no room for more rows".into()));
+                }
             }
-            rows.put(row, now);
         }
         self.memory.apply_counts(batch, self.clock.as_ref().map(|it| it.now()), |_, _| ())
     }

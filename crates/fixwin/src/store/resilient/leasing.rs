@@ -36,9 +36,7 @@ impl Lender for Resilient {
 
     /// The outbox delivers it once, before this node's next check of the counter.
     fn give_back(&self, refund: Refund<'_>) {
-        for batch in Batch::own([Op::refund(&refund, |_, at| at)]) {
-            self.queue(&mut self.outbox.lock(), batch, false);
-        }
+        Batch::own([Op::refund(&refund, |_, at| at)]).into_iter().for_each(|it| self.post(it));
     }
 }
 

@@ -109,6 +109,7 @@ impl Resilient {
             is_ticking: false.into(),
             this: this.clone(),
         });
+        resilient.outbox.lock().batches().for_each(|batch| resilient.take_rows_of(batch));
         if resilient.runtime.is_some() {
             resilient.keep_ticking();
         }
@@ -305,6 +306,10 @@ impl Resilient {
         }
         held.batch = None;
         outcome
+    }
+
+    pub fn post(&self, batch: Batch) {
+        self.queue(&mut self.outbox.lock(), batch, false);
     }
 
     fn queue(&self, outbox: &mut Outbox, batch: Batch, is_sent: bool) {

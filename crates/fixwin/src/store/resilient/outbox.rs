@@ -81,6 +81,10 @@ impl Outbox {
         self.outlook.get(&id).map(|outlook| outlook.units)
     }
 
+    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
+        self.waiting.values().map(|waiting| &waiting.batch)
+    }
+
     pub fn rows(&self, key: Digest) -> impl Iterator<Item = &Row> {
         self.of(key).flat_map(|(_, waiting)| waiting.batch.rows())
     }

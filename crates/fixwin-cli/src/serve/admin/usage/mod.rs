@@ -37,7 +37,9 @@ use crate::serve::request::parse_query;
 pub async fn export(node: &Node, query: &str) -> Result<AnyReply, Problem> {
     let query: Query = parse_query(query)?;
     let name = &query.rule;
-    let rule = node.engine.policy().rule(name).cloned().ok_or_else(|| {
+    let retired =
+        || node.engine.admin().rules_with_usage().into_iter().find(|it| it.name() == name);
+    let rule = node.engine.policy().rule(name).cloned().or_else(retired).ok_or_else(|| {
         Problem::new(StatusCode::NOT_FOUND, format!("rule: the policy has none named {name:?}"))
     })?;
     let at = query.window.instant(rule.rule.limit().window(), node.engine.store().now());

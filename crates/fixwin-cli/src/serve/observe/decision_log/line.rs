@@ -40,6 +40,9 @@ pub struct DecisionLine<'a> {
     time: String,
     outcome: Outcome,
     reason: Option<&'static str>,
+    /// Why a token that a rule needs was turned down.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    jwt_error: Option<&'a str>,
     /// The counter that accounts for the outcome.
     #[serde(flatten)]
     counter: Counter<'a>,
@@ -91,6 +94,7 @@ impl<'a> DecisionLine<'a> {
             time: time_text(decision.at()),
             outcome,
             reason: reason.map(Reason::as_str),
+            jwt_error: plan.token_error(),
             counter: counted.map(|(it, usage)| Counter::new(it, Some(usage))).unwrap_or_default(),
             retry_after_ms: decision.retry_after().map(|wait| wait.as_millis() as u64),
             degraded: decision.is_degraded(),
@@ -113,6 +117,12 @@ impl<'a> DecisionLine<'a> {
     fn add(&mut self, charge: &'a PlannedCharge, usage: Option<&Usage>) {
         for (name, value) in attributes(charge) {
             self.attributes.entry(name).or_insert(value);
+        }
+        if let CounterKey::Address(_, address) = &charge.key {
+            // A replay needs an address, and not an IPv6 client's prefix.
+            self.attributes
+                .entry("ip")
+                .or_insert(address.split('/').next().unwrap_or_default().into());
         }
         match &charge.rule.meter {
             Some(meter) => self.meters.entry(&meter.name).or_insert(amount(charge)),
@@ -206,7 +216,7 @@ fn amount(charge: &PlannedCharge) -> u64 {
 fn attributes(charge: &PlannedCharge) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
     let values = match &charge.key {
         CounterKey::Digest(_, values) => Some(values.iter()),
-        CounterKey::Shared | CounterKey::Labelled(..) | CounterKey::Verbatim(_) => None,
+        _ => None,
     };
     let parts = charge.rule.key_parts.iter().zip(values.into_iter().flatten());
     parts.filter(|(part, _)| part.shown != Shown::Not).map(|(part, value)| {
@@ -216,9 +226,10 @@ fn attributes(charge: &PlannedCharge) -> impl Iterator<Item = (&str, Cow<'_, str
     })
 }
 
-/// A key that is known only by its digest has no label.
+/// A key that is known only by its digest has no label, nor has one for lack of which a rule refuses.
 fn key_label(charge: &PlannedCharge) -> Option<String> {
-    Some(charge.key_label()).filter(|label| !label.is_empty())
+    Some(charge.key_label())
+        .filter(|label| !label.is_empty() && charge.required_attribute().is_none())
 }
 
 /// As `/v1/lookup` and `/v1/reset` take it.

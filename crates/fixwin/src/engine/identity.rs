@@ -1,0 +1,177 @@
+//! What a store remembers of its rules, so that an edit of the policy cannot strand a bill or give it
+//! another meaning.
+//!
+//! A rule gets a row in the feed when it first has kept usage or an adjustment. The row is JSON, which
+//! is a stored format: see docs/policy.md.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use super::Engine;
+use crate::policy::{KeyPart, PolicyRule, Shown};
+use crate::store::change::{Batch, Op};
+use crate::store::feed::Follower;
+use crate::store::rows::{Row, Table};
+use crate::{Limit, Policy, Rule, Timestamp, Window};
+
+/// The key of a rule's row is this, and then the rule's id.
+const ROW_PREFIX: &str = "rule:";
+
+/// A policy would strand or reinterpret what the store holds for a rule. The message gives the cures.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct RuleConflict(String);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Remembered {
+    id: String,
+    created: Timestamp,
+    name: String,
+    window: String,
+    timezone: Option<String>,
+    per: Vec<String>,
+    keep_millis: Option<u64>,
+    /// When the last of its usage is no longer kept.
+    usage_until: Timestamp,
+}
+
+/// By the rules' ids.
+#[derive(Debug, Default)]
+pub(super) struct RememberedRules(RwLock<BTreeMap<String, Remembered>>);
+
+impl Follower for RememberedRules {
+    fn changed(&self, rows: &[Row], _: Timestamp) {
+        for row in rows {
+            let key = String::from_utf8_lossy(&row.key);
+            let Some(id) = key.strip_prefix(ROW_PREFIX) else { continue };
+            match serde_json::from_str(&row.value) {
+                Ok(remembered) => self.0.write().insert(id.to_owned(), remembered),
+                Err(_) => self.0.write().remove(id),
+            };
+        }
+    }
+}
+
+impl Remembered {
+    fn window(&self) -> Option<Window> {
+        let window = self.window.parse::<Window>().ok()?;
+        self.timezone.iter().try_fold(window, |window, zone| window.in_timezone(zone).ok())
+    }
+
+    /// The field in which `rule` differs, and what that held.
+    fn difference(&self, rule: &PolicyRule) -> Option<String> {
+        let window = rule.rule.limit().window();
+        if self.window().is_none_or(|it| it.identity() != window.identity()) {
+            let is_zone = self.window == window.to_string();
+            let zone = format!("timezone: {}", self.timezone.as_deref().unwrap_or("UTC"));
+            return Some(if is_zone { zone } else { format!("window: {}", self.window) });
+        }
+        (self.per != rule.key_names()).then(|| format!("per: [{}]", self.per.join(", ")))
+    }
+
+    fn is_retired_by(&self, id: &str, policy: &Policy) -> bool {
+        policy.retired().iter().any(|name| name == id || *name == self.name)
+    }
+
+    /// As much of the rule as an export or a settlement needs.
+    fn rule(&self, id: &str) -> Option<Arc<PolicyRule>> {
+        let mut rule = Rule::new(id, Limit::new(0, self.window()?).ok()?).renamed(&self.name);
+        rule.keep = self.keep_millis.map(Duration::from_millis);
+        let part = |name: &String| KeyPart { name: name.clone(), shown: Shown::AsText };
+        let mut rule = PolicyRule::new(rule);
+        rule.key_parts = self.per.iter().map(part).collect();
+        Some(Arc::new(rule))
+    }
+}
+
+impl Engine {
+    /// The batches that make the store remember `rule`, with usage that lasts until `usage_until`.
+    pub(super) fn remember(&self, rule: &PolicyRule, usage_until: Timestamp) -> Vec<Batch> {
+        let (id, window) = (rule.id(), rule.rule.limit().window());
+        let keep_millis = rule.rule.keep.map(|keep| keep.as_millis() as u64);
+        let known = self.shared.rules.0.read().get(id).cloned();
+        let known = match known {
+            // This node has its policy from before it knew. The first meaning stands.
+            Some(it) if it.difference(rule).is_some() && self.holdings(id, &it).is_some() => {
+                return Vec::new();
+            }
+            known => known.filter(|it| it.difference(rule).is_none()),
+        };
+        let is_current = |it: &Remembered| it.usage_until >= usage_until && it.name == rule.name();
+        if known.as_ref().is_some_and(is_current) || !self.has_adjustments() {
+            return Vec::new();
+        }
+        let remembered = Remembered {
+            id: format!("{ROW_PREFIX}{id}"),
+            created: self.store().now(),
+            name: rule.name().to_owned(),
+            window: window.to_string(),
+            timezone: window.timezone().map(str::to_owned),
+            per: rule.key_names(),
+            keep_millis: keep_millis.or(known.as_ref().and_then(|it| it.keep_millis)),
+            usage_until: usage_until.max(known.map(|it| it.usage_until).unwrap_or_default()),
+        };
+        let json = serde_json::to_string(&remembered).unwrap_or_default();
+        Batch::own([Op::Put { row: Row::new(Table::Feed, remembered.id.as_bytes(), json, None) }])
+    }
+
+    /// What the store holds for a rule, in words, if it holds anything.
+    fn holdings(&self, id: &str, rule: &Remembered) -> Option<&'static str> {
+        if self.store().now() < rule.usage_until {
+            return Some("kept usage");
+        }
+        self.admin().adjustments_under(id).iter().any(|it| !it.is_ban()).then_some("adjustments")
+    }
+
+    pub(super) fn require_same_rules(&self, policy: &Policy) -> Result<(), RuleConflict> {
+        let remembered = self.shared.rules.0.read().clone();
+        for (id, was) in &remembered {
+            let Some(holdings) = self.holdings(id, was) else { continue };
+            let name = &was.name;
+            let (change, cure) = match policy.rule_by_id(id).map(|rule| was.difference(rule)) {
+                Some(None) => continue,
+                None if was.is_retired_by(id, policy) => continue,
+                None => ("is gone".to_owned(), format!("If it was renamed, give it `id: {id}`")),
+                Some(Some(field)) => (
+                    format!("no longer has `{field}`"),
+                    format!("To keep them, put that back; only a name can change, with `id: {id}`"),
+                ),
+            };
+            return Err(RuleConflict(format!(
+                "rule {name} has {holdings} in the store, but {change}. {cure}. To start afresh, use \
+                 a new name, and add `retired: [{id}]` at the top level"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Ends the adjustments of retired rules, and has the store remember the rules that have any.
+    pub(super) fn take_over_rules(&self, policy: &Policy) {
+        let mut batches = Vec::new();
+        let remembered = self.shared.rules.0.read().clone();
+        let by_name = remembered.iter().filter(|(id, it)| it.is_retired_by(id, policy));
+        for id in by_name.map(|(id, _)| id).chain(policy.retired()) {
+            let adjustments = self.admin().adjustments_under(id).into_iter();
+            let orphans = adjustments.filter(|_| policy.rule_by_id(id).is_none());
+            batches.extend(orphans.flat_map(|it| it.ended(self.store().now()).batches()));
+        }
+        for rule in policy.rules() {
+            if self.admin().adjustments_under(rule.id()).iter().any(|it| !it.is_ban()) {
+                batches.extend(self.remember(rule, Timestamp::default()));
+            }
+        }
+        self.store().post(batches);
+    }
+
+    /// The rules that `policy` has retired, and whose usage is still kept.
+    pub(super) fn retired_rules(&self, policy: &Policy) -> Vec<Arc<PolicyRule>> {
+        let (remembered, now) = (self.shared.rules.0.read(), self.store().now());
+        let kept = remembered.iter().filter(|(_, it)| now < it.usage_until);
+        let retired = kept.filter(|(id, it)| it.is_retired_by(id, policy));
+        retired.filter_map(|(id, it)| it.rule(id)).collect()
+    }
+}

@@ -16,6 +16,7 @@ metadata:
       auth_request_set $fixwin_reset     $upstream_http_x_ratelimit_reset;
       auth_request_set $fixwin_resource  $upstream_http_x_ratelimit_resource;
       auth_request_set $fixwin_retry     $upstream_http_retry_after;
+      auth_request_set $fixwin_again     $upstream_http_x_should_retry;
       auth_request_set $fixwin_cache     $upstream_http_cache_control;
       auth_request_set $fixwin_challenge $upstream_http_www_authenticate;
       auth_request_set $fixwin_origin    $upstream_http_access_control_allow_origin;
@@ -43,6 +44,7 @@ metadata:
           add_header x-ratelimit-reset                $fixwin_reset     always;
           add_header x-ratelimit-resource             $fixwin_resource  always;
           add_header retry-after                      $fixwin_retry     always;
+          add_header x-should-retry                   $fixwin_again     always;
           add_header cache-control                    $fixwin_cache     always;
           add_header www-authenticate                 $fixwin_challenge always;
           add_header access-control-allow-origin      $fixwin_origin    always;

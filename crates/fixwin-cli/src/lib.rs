@@ -12,4 +12,4 @@ mod number;
 pub mod replay;
 mod serve;
 
-pub use serve::BodyScanner;
+pub use serve::{BodyScanner, Sum};

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use fixwin::Limit;
-use fixwin_cli::BodyScanner;
+use fixwin_cli::{BodyScanner, Sum};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
@@ -87,8 +87,8 @@ fn scan(
         (CONTENT_ENCODING, HeaderValue::from_static(encoding)),
     ]);
     let paths = PATHS.map(|path| path.split('.').map(str::to_owned).collect());
-    let mut scanner = BodyScanner::new(&headers, &paths).unwrap();
+    let mut scanner = BodyScanner::new(&headers, false, Sum::scanner(&paths, false)).unwrap();
     body.chunks(size).for_each(|piece| scanner.scan(piece));
     assert!(!scanner.has_failed());
-    (scanner.amount(), scanner.is_done())
+    (scanner.sink().amount(), scanner.is_done())
 }

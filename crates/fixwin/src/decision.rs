@@ -84,6 +84,15 @@ impl Decision {
         self.usages[index].exceed_until(retry_at);
     }
 
+    /// The same decision, judged by these `usages`.
+    pub(crate) fn with_usages(self, usages: &[Usage]) -> Self {
+        Self {
+            allowed: self.allowed && !usages.iter().any(Usage::refuses),
+            usages: usages.into(),
+            ..self
+        }
+    }
+
     pub(crate) fn usages_mut(&mut self) -> &mut [Usage] {
         &mut self.usages
     }

@@ -25,6 +25,8 @@ pub enum Reason {
     Ban,
     /// An operator has blocked such requests.
     Block,
+    /// The key has as many requests in flight as a rule's `concurrent` allows.
+    Concurrent,
 }
 
 impl Reason {
@@ -38,6 +40,7 @@ impl Reason {
             Self::StoreDown => "store_down",
             Self::Ban => "ban",
             Self::Block => "block",
+            Self::Concurrent => "concurrent",
         }
     }
 }

@@ -33,6 +33,17 @@ pub struct Rule {
     pub(crate) on_store_error: Option<OnStoreError>,
     pub(crate) jitter: Option<Arc<Jitter>>,
     pub(crate) is_leased: bool,
+    pub(crate) unit: Unit,
+}
+
+/// What a rule counts. Only a policy sets it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unit {
+    Requests,
+    /// Those of a meter, such as tokens.
+    Amounts,
+    /// Requests in flight.
+    Slots,
 }
 
 /// How a rule lays out its windows.
@@ -106,6 +117,7 @@ impl Rule {
             keep: None,
             on_store_error: None,
             is_leased: false,
+            unit: Unit::Requests,
         }
     }
 
@@ -228,10 +240,10 @@ impl Rule {
         Self { name: name.into(), ..self }
     }
 
-    /// A rule of the same window and shape, with counters of its own for this `purpose`.
-    pub(crate) fn companion(&self, purpose: &str) -> Self {
-        let id = RuleId::of(&format!("{}\0{purpose}", self.id.0), &self.limit, self.shape);
-        Self { id, newcomers: None, keep: None, jitter: None, shadow: false, ..self.clone() }
+    /// A rule of the same shape, with counters of its own for this `purpose`.
+    pub(crate) fn companion(&self, purpose: &str, limit: Limit) -> Self {
+        let id = RuleId::of(&format!("{}\0{purpose}", self.id.0), &limit, self.shape);
+        Self { id, limit, newcomers: None, keep: None, jitter: None, shadow: false, ..self.clone() }
     }
 
     /// The rule under which memory keeps this one's asides.

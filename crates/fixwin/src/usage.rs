@@ -30,6 +30,7 @@ pub struct Usage {
     /// The charge would fit its counter, but the key is new and no slot is left for it.
     lacks_slot: bool,
     banned: bool,
+    is_of_slots: bool,
 }
 
 /// What a store found in the counter of a charge, before the check spent anything.
@@ -95,6 +96,7 @@ impl Usage {
             newcomer: reading.allowance.is_some(),
             lacks_slot: false,
             banned: false,
+            is_of_slots: false,
         };
         let mut fits_at = reading.fits_at;
         if let Some(Allowance { left: 0, reset }) = reading.allowance.filter(|_| !usage.exceeded) {
@@ -149,6 +151,14 @@ impl Usage {
         self.banned = true;
     }
 
+    /// Makes this the usage of a cap on requests in flight, of which `others` are in another counter.
+    pub(crate) fn add_slots(&mut self, charge: &Charge<'_>, others: u64, retry_at: Timestamp) {
+        self.used += others;
+        self.exceeded |= self.used - self.spent >= self.limit;
+        self.retry_at = (self.exceeded && self.limit > 0).then_some(retry_at);
+        (self.rule, self.reset, self.is_of_slots) = (charge.rule.id, retry_at, true);
+    }
+
     pub(crate) fn unspend(&mut self) {
         self.used -= std::mem::take(&mut self.spent);
     }
@@ -162,6 +172,8 @@ impl Usage {
     pub fn reason(&self) -> Reason {
         if self.banned {
             Reason::Ban
+        } else if self.is_of_slots {
+            Reason::Concurrent
         } else if self.lacks_slot {
             Reason::Newcomers
         } else if self.retry_at.is_none() && self.limit > 0 {

@@ -128,6 +128,11 @@ impl Trial {
             if !lines.has_fractions && rule.rule.limit().window().length().subsec_millis() > 0 {
                 warnings.push(format!("the times of all {requests} are whole seconds, which is too coarse for the window of rule {name}; log milliseconds"));
             }
+            if rule.is_concurrent() {
+                warnings.push(format!(
+                    "rule {name} caps the requests in flight, but here each ends as it begins"
+                ));
+            }
             if !rule.wait.is_zero() {
                 warnings.push(format!("rule {name} has a wait, but here a request that would have waited counts as refused"));
             }

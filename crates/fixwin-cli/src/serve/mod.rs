@@ -45,7 +45,7 @@ use self::node::Node;
 pub use self::node::UnfitPolicy;
 pub use self::observe::DecisionLog;
 use self::proxy::Proxy;
-pub use self::proxy::{BodyScanner, Upstream, parse_upstream};
+pub use self::proxy::{BodyScanner, Sum, Upstream, parse_upstream};
 use self::routes::Routes;
 pub use self::transport::BUDGET_BYTES;
 use self::transport::{Listener, Shutdown};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Engine, Export, ExportError};
 use crate::adjustments::{AdjustError, Adjustment, Change};
-use crate::policy::{CounterKey, PlannedCharge, PolicyRule};
+use crate::policy::{CounterKey, Plan, PlannedCharge, PolicyRule};
 use crate::schedule::Schedule;
 use crate::store::change::{Batch, Op};
 use crate::store::resilient::IfDown;
@@ -28,8 +28,10 @@ impl Admin<'_> {
     /// The counter of `charge` under that limit, whatever ban its key is under. `None` if the store is
     /// down.
     pub async fn usage_of(self, charge: &PlannedCharge) -> Option<Usage> {
-        let counter = [charge.store_charge_under(self.limit_of(charge))];
-        let decision = self.engine.store().peek(&counter).await;
+        let (counter, mut plan) =
+            ([charge.store_charge_under(self.limit_of(charge))], Plan::default());
+        plan.push(charge.clone());
+        let decision = self.engine.look(&plan, &counter).await;
         decision.usages().first().copied().filter(|_| !decision.is_degraded())
     }
 
@@ -110,9 +112,9 @@ impl Admin<'_> {
         store.reset(&charge.store_charge()).await?;
         let bans = self.adjustments_of(charge).into_iter().filter(|it| it.is_ban());
         let mut batches = Vec::from_iter(bans.flat_map(|ban| ban.ended(store.now()).batches()));
-        if let Some(failures) = &charge.rule.failures {
-            let at = self.engine.steady_time(failures, store.now());
-            batches.extend(Batch::own(Op::reset(&charge.key.charge(failures), at)));
+        for rule in charge.rule.failures.iter().chain(&charge.rule.held) {
+            let at = self.engine.steady_time(rule, store.now());
+            batches.extend(Batch::own(Op::reset(&charge.key.charge(rule), at)));
         }
         store.submit(batches, IfDown::Queue).await
     }

@@ -34,6 +34,7 @@ struct Remembered {
     window: String,
     timezone: Option<String>,
     per: Vec<String>,
+    ignore_case: Vec<String>,
     keep_millis: Option<u64>,
     /// When the last of its usage is no longer kept.
     usage_until: Timestamp,
@@ -70,7 +71,12 @@ impl Remembered {
             let zone = format!("timezone: {}", self.timezone.as_deref().unwrap_or("UTC"));
             return Some(if is_zone { zone } else { format!("window: {}", self.window) });
         }
-        (self.per != rule.key_names()).then(|| format!("per: [{}]", self.per.join(", ")))
+        let lists = [
+            ("per", &self.per, rule.key_names()),
+            ("ignore_case", &self.ignore_case, rule.caseless.clone()),
+        ];
+        let (field, was, _) = lists.into_iter().find(|(_, was, is)| *was != is)?;
+        Some(format!("{field}: [{}]", was.join(", ")))
     }
 
     fn is_retired_by(&self, id: &str, policy: &Policy) -> bool {
@@ -112,6 +118,7 @@ impl Engine {
             window: window.to_string(),
             timezone: window.timezone().map(str::to_owned),
             per: rule.key_names(),
+            ignore_case: rule.caseless.clone(),
             keep_millis: keep_millis.or(known.as_ref().and_then(|it| it.keep_millis)),
             usage_until: usage_until.max(known.map(|it| it.usage_until).unwrap_or_default()),
         };

@@ -7,7 +7,7 @@
 //!    bans offenders (`bans`), and lists the keys of kept windows (`usage`).
 //! 3. **Finish.** What an allowed request was charged is a `ticket`. A status that is free, true
 //!    amounts and a refund all finish it, once, as one batch for each key. A `receipt` is a ticket as
-//!    text, for any node to finish.
+//!    text, for any node to finish. Finishing also gives back the `slots` of requests in flight.
 //!
 //! Nothing here knows whether the store is up: `store/resilient` does. `admin` is for operators,
 //! `once` for callers that retry, and `identity` guards the bills against edits of the policy.
@@ -18,6 +18,7 @@ mod bans;
 mod identity;
 mod once;
 mod receipt;
+mod slots;
 mod ticket;
 mod usage;
 
@@ -35,6 +36,8 @@ pub use self::once::{Attempt, Claim};
 pub(crate) use self::receipt::Seal;
 use self::receipt::Seals;
 pub use self::receipt::{InvalidReceipt, Receipt};
+pub(crate) use self::slots::SLOT_LIFE;
+use self::slots::{Holder, WithSlots};
 pub use self::ticket::{Amounts, Meters, SettleError};
 use self::usage::Listed;
 pub use self::usage::{Export, ExportError, KeyUsage};
@@ -42,9 +45,10 @@ use crate::adjustments::{Adjustment, Adjustments};
 use crate::policy::plan::Action;
 use crate::policy::wait::Wait;
 use crate::policy::{Ambiguous, Attribute, Plan, PlannedCharge, Policy, Source};
+use crate::store::Mode;
 use crate::store::change::{Batch, Count, Op};
 use crate::store::resilient::IfDown;
-use crate::wait::hold;
+use crate::wait::{WaitingStore, hold};
 use crate::{
     Backend, Charge, Decision, PerCharge, Reason, Refund, Rule, StoreError, Timestamp, Usage,
 };
@@ -215,7 +219,7 @@ impl Engine {
             Some(seal) => seal,
             None => Box::pin(self.shared.seals.current(self.store())).await,
         };
-        let mut decision = self.spend(plan).await;
+        let mut decision = self.spend(plan, Holder::Receipt).await;
         decision.seal = seal;
         decision
     }
@@ -236,7 +240,17 @@ impl Engine {
     /// # Ok(()) }
     /// ```
     pub async fn admit(&self, plan: &Plan) -> Admission {
-        let decision = self.spend(plan).await;
+        if plan.has_slots()
+            && let Some(admission) = Box::pin(self.admit_in_task(plan)).await
+        {
+            return admission;
+        }
+        self.admit_here(plan).await
+    }
+
+    #[inline(always)]
+    async fn admit_here(&self, plan: &Plan) -> Admission {
+        let decision = self.spend(plan, Holder::Process).await;
         Admission { meters: Meters::of(self, plan, &decision), decision }
     }
 
@@ -247,9 +261,16 @@ impl Engine {
         }
         let mut charges = plan.store_charges();
         let bans = self.adjust(plan, &mut charges);
-        let mut decision = self.store().peek(&charges).await;
+        let mut decision = self.look(plan, &charges).await;
         explain(plan, &bans, &mut decision);
         decision
+    }
+
+    async fn look(&self, plan: &Plan, charges: &[Charge<'_>]) -> Decision {
+        if !plan.has_slots() {
+            return self.store().peek(charges).await;
+        }
+        Box::pin(WithSlots::of(self, plan, Holder::Process).ask(charges, Mode::Peek)).await
     }
 
     /// Refuses a request by some of its charges, if they can, so that the rest of it need not be read.
@@ -267,7 +288,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    async fn spend(&self, plan: &Plan) -> Decision {
+    async fn spend(&self, plan: &Plan, holder: Holder) -> Decision {
         let mut start = (!self.observers.is_empty()).then(Instant::now);
         if plan.charges.iter().any(|it| matches!(it.action, Action::Record(_) | Action::Refund(_)))
         {
@@ -277,8 +298,9 @@ impl Engine {
         let bans = self.adjust(plan, &mut charges);
         let mut decision = if plan.is_blocked {
             self.blocked()
-        } else if plan.wait != Wait::Never {
-            let held = Box::pin(hold(self.store(), &charges, |index| plan.max_wait(index))).await;
+        } else if plan.wait != Wait::Never || plan.has_slots() {
+            let store = WithSlots::of(self, plan, holder);
+            let held = Box::pin(hold(&store, &charges, |index| plan.max_wait(index))).await;
             // Observers are told the time that the store took, and not the time in the queue.
             start = start.and(Some(held.asked_at));
             held.decision

@@ -20,6 +20,7 @@ use siphasher::sip128::SipHasher24;
 use smallvec::SmallVec;
 
 use super::SettleError;
+use super::slots::Holder;
 use super::ticket::{Line, Ticket, counted};
 use crate::policy::key::{CounterKey, KeyDigest};
 use crate::policy::{Plan, PolicyRule};
@@ -90,7 +91,7 @@ impl Plan {
         let entries = counted(self, decision).filter_map(|(_, (charge, usage))| {
             let meter = charge.rule.meter.as_ref().map(|meter| meter.name.clone());
             let counter = CountedKey {
-                rule: charge.rule().id(),
+                rule: charge.rule.held.as_ref().unwrap_or(charge.rule()).id(),
                 key: charge.key.digest(),
                 multiplier: charge.units_for(1),
                 counted_at: usage.counted_at().as_millis(),
@@ -116,7 +117,7 @@ impl Plan {
         Some(Receipt { body, bytes })
     }
 
-    /// Whether a status or a meter could change what `decision` charged, so that its receipt is of use.
+    /// Whether the end of the request could change what `decision` charged, so that its receipt is of use.
     pub fn is_corrected_later(&self, decision: &Decision) -> bool {
         counted(self, decision).any(|(_, (charge, _))| charge.rule.is_corrected_later())
     }
@@ -137,6 +138,7 @@ impl Receipt {
         let line = |(position, Entry { counter, meter, charged }): (usize, &Entry)| {
             Some(Line {
                 position,
+                holder: Holder::Receipt,
                 rule: find(counter.rule)?,
                 key: counter
                     .key

@@ -1,17 +1,20 @@
 //! What an allowed request was charged, and what it really used.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use futures_util::FutureExt;
 use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
 
 use super::Engine;
+use super::slots::{Holder, RENEWAL_INTERVAL};
 use crate::policy::key::CounterKey;
 use crate::policy::meter::Meter;
 use crate::policy::rule::PolicyRule;
 use crate::policy::{Plan, PlannedCharge};
-use crate::store::change::BatchId;
+use crate::store::change::{Batch, BatchId};
 use crate::{Charge, Decision, StoreError, Timestamp, Usage};
 
 /// The charges of a request in progress.
@@ -27,6 +30,7 @@ pub(super) struct Ticket {
 pub(super) struct Line {
     /// Among the usages of the decision.
     pub position: usize,
+    pub holder: Holder,
     pub rule: Arc<PolicyRule>,
     pub key: CounterKey,
     /// The rule's meter and its own `cost`, as they were at the check.
@@ -38,7 +42,12 @@ pub(super) struct Line {
 
 impl Line {
     pub fn counter(&self) -> Charge<'_> {
-        self.key.charge(&self.rule.rule)
+        let held = self.rule.held.as_ref().filter(|_| self.holder == Holder::Receipt);
+        self.key.charge(held.unwrap_or(&self.rule.rule))
+    }
+
+    pub fn is_slot(&self) -> bool {
+        self.rule.is_concurrent()
     }
 }
 
@@ -98,7 +107,7 @@ impl Amounts {
 
     /// The units that `line` comes to.
     pub(super) fn used(&self, line: &Line) -> u64 {
-        if self.status.is_some_and(|status| line.rule.is_free(status)) {
+        if line.is_slot() || self.status.is_some_and(|status| line.rule.is_free(status)) {
             return 0;
         }
         if let Some((part, whole)) = self.refund {
@@ -147,7 +156,7 @@ pub enum SettleError {
 ///
 /// The amounts are settled when the last clone is dropped. So a handler that streams can keep one and
 /// report as it goes, and a client that hangs up still pays for what was reported. A meter that is
-/// never reported keeps its estimate.
+/// never reported keeps its estimate. The slot of a rule with `concurrent` is given back then too.
 #[derive(Debug, Clone, Default)]
 pub struct Meters(Option<Arc<Mutex<OpenTicket>>>);
 
@@ -157,6 +166,8 @@ struct OpenTicket {
     engine: Engine,
     lines: Vec<Line>,
     amounts: Amounts,
+    /// The task that renews its slots.
+    renewer: Option<AbortHandle>,
 }
 
 impl Meters {
@@ -169,6 +180,7 @@ impl Meters {
         let open = counted(plan, decision).filter(|(_, (it, _))| it.rule.is_corrected_later());
         let lines = Vec::from_iter(open.map(|(position, (charge, usage))| Line {
             position,
+            holder: Holder::Process,
             rule: charge.rule.clone(),
             key: charge.key.clone(),
             meter: charge.rule.meter.as_ref().map(|meter| meter.name.clone()),
@@ -176,8 +188,21 @@ impl Meters {
             charged: usage.spent(),
             counted_at: usage.counted_at(),
         }));
-        let open = |lines| OpenTicket { engine: engine.clone(), lines, amounts: Amounts::new() };
-        Self((!lines.is_empty()).then(|| Arc::new(Mutex::new(open(lines)))))
+        if lines.is_empty() {
+            return Self(None);
+        }
+        let runtime = Handle::try_current().ok().filter(|_| lines.iter().any(Line::is_slot));
+        let (engine, amounts) = (engine.clone(), Amounts::new());
+        let open = Arc::new(Mutex::new(OpenTicket { engine, lines, amounts, renewer: None }));
+        let renewer =
+            runtime.map(|it| it.spawn(keep_renewing(Arc::downgrade(&open))).abort_handle());
+        open.lock().renewer = renewer;
+        Self(Some(open))
+    }
+
+    /// Whether the request holds a slot of a rule with `concurrent`, for as long as any clone lives.
+    pub fn holds_slot(&self) -> bool {
+        self.0.as_ref().is_some_and(|open| open.lock().lines.iter().any(Line::is_slot))
     }
 
     /// Says that the request has used `amount` of `meter` in all. The last report counts. A meter
@@ -192,8 +217,9 @@ impl Meters {
     /// Drops this clone. If it was the last, this waits until the store has the amounts.
     pub async fn finish(self) {
         let last = self.0.and_then(Arc::into_inner);
-        if let Some(finishing) = last.and_then(|open| open.into_inner().finish()) {
-            Box::pin(finishing).await;
+        if let Some(mut open) = last.map(Mutex::into_inner) {
+            let batches = open.finish();
+            open.engine.submit(batches).await;
         }
     }
 
@@ -209,34 +235,50 @@ impl Meters {
         meters
     }
 
-    /// Takes out the lines that a response of `status` finishes. The others wait for their meters.
+    /// Takes out the lines that a response of `status` finishes. The others wait for its end.
     pub(super) fn answered(&self, status: StatusCode) -> Option<(Engine, Ticket)> {
         let mut open = self.0.as_ref()?.lock();
         open.amounts.status = Some(status);
-        let is_finished = |line: &mut Line| line.meter.is_none() || line.rule.is_free(status);
+        let waits = |line: &Line| line.meter.is_some() || line.is_slot();
+        let is_finished = |line: &mut Line| !waits(line) || line.rule.is_free(status);
         let lines: Vec<_> = open.lines.extract_if(.., is_finished).collect();
         (!lines.is_empty()).then(|| (open.engine.clone(), Ticket { id: None, lines }))
     }
 }
 
+async fn keep_renewing(ticket: Weak<Mutex<OpenTicket>>) {
+    loop {
+        tokio::time::sleep(RENEWAL_INTERVAL).await;
+        let Some(ticket) = ticket.upgrade() else { return };
+        let open = &mut *ticket.lock();
+        let batches = open.engine.renew(&mut open.lines);
+        open.send(batches);
+    }
+}
+
 impl OpenTicket {
-    /// `None` if nothing was reported, or if it is finished already.
-    fn finish(&mut self) -> Option<impl Future<Output = ()> + use<>> {
+    fn finish(&mut self) -> Vec<Batch> {
+        self.renewer.take().inspect(AbortHandle::abort);
         let ticket = Ticket { id: None, lines: std::mem::take(&mut self.lines) };
-        if ticket.lines.is_empty() || self.amounts == Amounts::new() {
-            return None;
+        self.engine.finish(&ticket, &self.amounts)
+    }
+
+    /// The batches are on their way when this returns, and so ahead of this node's next check.
+    fn send(&self, batches: Vec<Batch>) {
+        let Ok(runtime) = Handle::try_current() else { return self.engine.store().post(batches) };
+        let engine = self.engine.clone();
+        let mut sending = async move { engine.submit(batches).await }.boxed();
+        if (&mut sending).now_or_never().is_none() {
+            runtime.spawn(sending);
         }
-        let (engine, batches) = (self.engine.clone(), self.engine.finish(&ticket, &self.amounts));
-        Some(async move { engine.submit(batches).await })
     }
 }
 
 impl Drop for OpenTicket {
     fn drop(&mut self) {
-        let Some(finishing) = self.finish() else { return };
-        match Handle::try_current() {
-            Ok(runtime) => drop(runtime.spawn(finishing)),
-            Err(_) => tracing::error!("amounts are lost: drop `Meters` inside the Tokio runtime"),
+        if !self.lines.is_empty() {
+            let batches = self.finish();
+            self.send(batches);
         }
     }
 }

@@ -6,6 +6,7 @@ use http::header::{ACCESS_CONTROL_EXPOSE_HEADERS, CACHE_CONTROL, CONTENT_TYPE, R
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use crate::rule::Unit;
 use crate::{Charge, Decision, Reason, Usage};
 
 const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
@@ -15,6 +16,10 @@ const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 const RESOURCE: HeaderName = HeaderName::from_static("x-ratelimit-resource");
 const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 const IETF_STATE: HeaderName = HeaderName::from_static("ratelimit");
+
+/// The clients of LLM APIs obey this. Without it, some sleep for all of `Retry-After`, even for days.
+const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+const MAX_RETRY_SECS: u64 = 60;
 
 // Under attack most answers are refusals, so their buffers start large enough not to grow.
 const USUAL_MESSAGE_BYTES: usize = 128;
@@ -108,6 +113,9 @@ impl<'a> Answer<'a> {
             Reason::Ban => {
                 write!(text, "{EXCEEDED} rule {rule}, so you are banned for now. {advice}")
             }
+            Reason::Concurrent => {
+                write!(text, "{EXCEEDED} requests at once under rule {rule}. {advice}")
+            }
             Reason::Block => write!(text, "This request is blocked."),
             Reason::Newcomers => write!(text, "{EXCEEDED} new clients under rule {rule}. {advice}"),
             Reason::CostAboveLimit => write!(
@@ -132,7 +140,8 @@ impl<'a> Answer<'a> {
         (name.unwrap_or_default(), self.decision.usages().get(index))
     }
 
-    /// Sets the headers of each style, and on a refusal `Retry-After` and `Cache-Control`.
+    /// Sets the headers of each style, and on a refusal `Retry-After` and `Cache-Control`. One that lasts
+    /// over a minute also gets `x-should-retry: false`.
     pub fn write_headers(&self, styles: &[HeaderStyle], headers: &mut HeaderMap) {
         for style in styles {
             match style {
@@ -142,7 +151,11 @@ impl<'a> Answer<'a> {
         }
         if !self.decision.is_allowed() {
             headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-            headers.extend(self.retry_after_secs().map(|secs| (RETRY_AFTER, secs.into())));
+            let wait = self.retry_after_secs();
+            headers.extend(wait.map(|secs| (RETRY_AFTER, secs.into())));
+            if wait.is_none_or(|secs| secs > MAX_RETRY_SECS) {
+                headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+            }
         }
     }
 
@@ -198,6 +211,7 @@ impl<'a> Answer<'a> {
             Some(index) => self.charges.get(index).zip(self.decision.usages().get(index)),
             None => self
                 .enforced()
+                .filter(|(charge, _)| charge.rule.unit != Unit::Slots)
                 .min_by_key(|(charge, usage)| (charge.key.is_none(), usage.remaining())),
         }
     }
@@ -222,7 +236,10 @@ impl<'a> Answer<'a> {
     fn write_ietf(&self, headers: &mut HeaderMap) {
         let mut policies = String::new();
         let mut states = String::new();
-        for (charge, usage) in self.enforced() {
+        // The draft has no unit for tokens or money, and clients would take them for requests.
+        for (charge, usage) in
+            self.enforced().filter(|(charge, _)| charge.rule.unit != Unit::Amounts)
+        {
             let name = name_of(charge);
             let comma = if states.is_empty() { "" } else { ", " };
             let wait = secs_ceil(usage.reset().since(self.decision.at()));
@@ -230,7 +247,9 @@ impl<'a> Answer<'a> {
             let _ = write!(policies, "{comma}\"{name}\";q={}", usage.limit());
             // The field can state only whole seconds, and a rounded window would misstate the rate.
             let window = charge.rule.limit().window().length();
-            if window.subsec_nanos() == 0 {
+            if charge.rule.unit == Unit::Slots {
+                policies.push_str(";qu=\"concurrent-requests\"");
+            } else if window.subsec_nanos() == 0 {
                 let _ = write!(policies, ";w={}", window.as_secs());
             }
         }

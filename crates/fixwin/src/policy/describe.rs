@@ -159,14 +159,21 @@ Missing::ByAddress => lines.push(format!("a request without {key} is counted by 
             "" => "shared by everybody".to_owned(),
             key => format!("for each {key}"),
         };
-        format!("{} per {window}{zone} {whom}", grouped(limit.amount()))
+        let amount = self.written(limit.amount());
+        match &self.held {
+            Some(held) => format!(
+                "{amount} at once {whom}; a check holds its slot for up to {}",
+                held.limit().window()
+            ),
+            None => format!("{amount} per {window}{zone} {whom}"),
+        }
     }
 
     fn describe_overrides(&self, detail: Detail) -> Vec<String> {
         if detail == Detail::ForLog && self.overrides.len() > MAX_LISTED {
             let limits = self.overrides.iter().map(|other| other.limit);
-            let lowest = grouped(limits.clone().min().unwrap_or_default());
-            let highest = grouped(limits.max().unwrap_or_default());
+            let lowest = self.written(limits.clone().min().unwrap_or_default());
+            let highest = self.written(limits.max().unwrap_or_default());
             let overrides = counted(self.overrides.len() as u64, "override");
             if lowest == highest {
                 return vec![format!("{overrides}, each with a limit of {lowest}")];
@@ -174,7 +181,7 @@ Missing::ByAddress => lines.push(format!("a request without {key} is counted by 
             return vec![format!("{overrides}, with limits from {lowest} to {highest}")];
         }
         let lines = self.overrides.iter().map(|other| {
-            format!("{} instead when {}", grouped(other.limit), other.when.describe(detail))
+            format!("{} instead when {}", self.written(other.limit), other.when.describe(detail))
         });
         lines.collect()
     }

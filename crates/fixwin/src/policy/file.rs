@@ -41,7 +41,8 @@ pub struct PolicyFile {
     /// X-Forwarded-For by default.
     #[schemars(with = "Option<String>")]
     pub client_ip_header: Option<Text>,
-    /// The headers that auth.token is read from. Authorization by default.
+    /// The headers that auth.token is read from, or query.NAME. Authorization by default, and with an
+    /// `llm` meter also wherever the providers take their keys.
     #[schemars(with = "Option<OneOrList<String>>")]
     pub token_headers: Option<Spanned<OneOrMany>>,
     /// Verifies the bearer token, so that rules can name its claims, as in jwt.sub.
@@ -70,10 +71,10 @@ pub struct PolicyFile {
     pub status_path: Option<Text>,
 }
 
-/// Allows `limit` units per `window` for each key.
+/// Allows `limit` units per `window` for each key, or `concurrent` requests at once.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "Rule")]
+#[schemars(rename = "Rule", extend("anyOf" = [{ "required": ["limit", "window"] }, { "required": ["concurrent"] }]))]
 pub struct RuleEntry {
     /// Unique in the policy. It appears in headers and metrics.
     #[schemars(with = "schema::RuleName")]
@@ -82,12 +83,20 @@ pub struct RuleEntry {
     /// rule, give the old name here.
     #[schemars(with = "Option<schema::RuleName>")]
     pub id: Option<Text>,
-    /// The units allowed in each window, such as 100 or 100_000.
-    #[schemars(with = "Whole<0, MAX_AMOUNT>")]
-    pub limit: Text,
+    /// The units allowed in each window, such as 100, 100_000 or 50 USD.
+    #[serde(default, deserialize_with = "not_blank")]
+    #[schemars(with = "schema::Amount")]
+    pub limit: Option<Text>,
     /// A length such as 500ms, 5s, 1m, 2h30m or 1d, or a calendar day, week, month or year.
+    #[serde(default, deserialize_with = "not_blank")]
     #[schemars(with = "schema::Duration")]
-    pub window: Text,
+    pub window: Option<Text>,
+    /// In place of `limit` and `window`: the most requests that a key may have in flight.
+    #[schemars(with = "Option<Whole<0, MAX_AMOUNT>>")]
+    pub concurrent: Option<Text>,
+    /// With `concurrent`: a check that is not settled frees its slot after this long. 5m by default.
+    #[schemars(with = "Option<schema::Duration>")]
+    pub hold: Option<Text>,
     /// The attribute or attributes that make the key. Without it, everybody shares one counter.
     #[serde(default, deserialize_with = "not_blank")]
     #[schemars(with = "OneOrList<AttributeName>")]
@@ -183,9 +192,22 @@ pub struct RefusalEntry {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Meter")]
 pub struct MeterEntry {
-    /// What is charged up front when the caller names no amount. 0 by default.
-    #[schemars(with = "Option<Whole<0, MAX_AMOUNT>>")]
+    /// What is charged up front when the caller names no amount. 0 by default. With `llm`, the tokens
+    /// of output that are charged beside the prompt, 1,000 by default.
+    #[schemars(with = "Option<schema::Amount>")]
     pub estimate: Option<Text>,
+    /// Proxy only: count the tokens of LLM calls, or their price.
+    #[schemars(with = "Option<schema::LlmKind>")]
+    pub llm: Option<Text>,
+    /// Such as USD. The meter counts millionths of it, and limits are written as 50 USD.
+    #[schemars(with = "Option<String>", regex(pattern = "^[A-Za-z]{3}$"))]
+    pub currency: Option<Text>,
+    /// With `llm: price`: patterns of models, and what a million tokens cost. The first match counts.
+    #[schemars(with = "Option<BTreeMap<String, PriceEntry>>")]
+    pub prices: Option<InOrder<PriceEntry>>,
+    /// With `llm`: refuse (the default) or allow a call whose cost the proxy cannot read.
+    #[schemars(with = "Option<schema::Unread>")]
+    pub unread: Option<Text>,
     /// Proxy only: where a JSON response or a server-sent event has the true amount, such as
     /// usage.total_tokens. The amounts at several paths are added up.
     #[schemars(with = "Option<OneOrList<String>>")]
@@ -193,6 +215,25 @@ pub struct MeterEntry {
     /// Proxy only: the response header that has the true amount.
     #[schemars(with = "Option<String>")]
     pub response_header: Option<Text>,
+}
+
+/// What a million tokens cost, in the meter's currency.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Price")]
+pub struct PriceEntry {
+    /// Tokens of the prompt.
+    #[schemars(with = "schema::Decimal")]
+    pub input: Text,
+    /// Tokens of the answer and of reasoning.
+    #[schemars(with = "schema::Decimal")]
+    pub output: Text,
+    /// Tokens that were read from the cache. The price of input by default.
+    #[schemars(with = "Option<schema::Decimal>")]
+    pub cached_input: Option<Text>,
+    /// Tokens that were written to the cache. The price of input by default.
+    #[schemars(with = "Option<schema::Decimal>")]
+    pub cache_write: Option<Text>,
 }
 
 /// How bearer tokens are verified. Give either `jwks` or `secret_env`.
@@ -228,8 +269,8 @@ pub struct OverrideEntry {
     /// The requests that get this limit.
     #[schemars(with = "schema::Condition")]
     pub when: Spanned<ConditionEntry>,
-    /// Replaces the rule's own limit.
-    #[schemars(with = "Whole<0, MAX_AMOUNT>")]
+    /// Replaces the rule's own `limit`, or its `concurrent`.
+    #[schemars(with = "schema::Amount")]
     pub limit: Text,
 }
 
@@ -255,34 +296,50 @@ fn not_blank<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(field).map(Some)
 }
 
-/// Attribute names and their patterns, in the order written.
-pub struct ConditionEntry(pub Vec<(String, Spanned<OneOrMany>)>);
+/// Attribute names and their patterns.
+pub type ConditionEntry = InOrder<OneOrMany>;
 
-impl<'de> Deserialize<'de> for ConditionEntry {
+/// Names and their values, in the order written.
+pub struct InOrder<T>(pub Vec<(String, Spanned<T>)>);
+
+/// The values of an [`InOrder`], for errors.
+pub trait Named {
+    const NAMES: &str;
+    const EXAMPLE: &str;
+}
+
+impl Named for OneOrMany {
+    const NAMES: &str = "attributes";
+    const EXAMPLE: &str = "attributes and their patterns, as in { path: /login }";
+}
+
+impl Named for PriceEntry {
+    const NAMES: &str = "models";
+    const EXAMPLE: &str = "models and their prices, as in { big: { input: 3, output: 15 } }";
+}
+
+impl<'de, T: Deserialize<'de> + Named> Deserialize<'de> for InOrder<T> {
     fn deserialize<D: Deserializer<'de>>(field: D) -> Result<Self, D::Error> {
-        struct InOrder;
+        field.deserialize_any(Self(Vec::new()))
+    }
+}
 
-        impl<'de> Visitor<'de> for InOrder {
-            type Value = ConditionEntry;
+impl<'de, T: Deserialize<'de> + Named> Visitor<'de> for InOrder<T> {
+    type Value = Self;
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("attributes and their patterns, as in { path: /login }")
-            }
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(T::EXAMPLE)
+    }
 
-            fn visit_unit<E: de::Error>(self) -> Result<ConditionEntry, E> {
-                Err(E::custom("this is blank; indent the attributes below it"))
-            }
+    fn visit_unit<E: de::Error>(self) -> Result<Self, E> {
+        Err(E::custom(format!("this is blank; indent the {} below it", T::NAMES)))
+    }
 
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ConditionEntry, A::Error> {
-                let mut clauses = Vec::new();
-                while let Some(clause) = map.next_entry()? {
-                    clauses.push(clause);
-                }
-                Ok(ConditionEntry(clauses))
-            }
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
         }
-
-        field.deserialize_any(InOrder)
+        Ok(self)
     }
 }
 

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::anchor::Anchor;
 
 /// A pattern in which `*` is any run of bytes. Matching takes time linear in the text and the pattern.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Glob {
     pattern: SmallVec<[u8; 24]>,
     /// The positions of the first star and the last.

@@ -61,7 +61,7 @@ pub use self::http_request::HttpRequest;
 pub use self::key::{CounterKey, KeyDigest, KeyPart, KeyValues, Shown, key};
 pub use self::matching::{Ambiguous, BodyNeed};
 pub use self::merge::Merger;
-pub use self::meter::{AmountSource, Meter};
+pub use self::meter::{AmountSource, Llm, Meter, Price, Tokens};
 pub use self::plan::{Action, Plan, PlannedCharge};
 pub use self::refusal::Origins;
 use self::refusal::Refusal;

@@ -11,6 +11,7 @@ use super::rule::PolicyRule;
 use super::wait::Wait;
 use crate::charge::Role;
 use crate::http::HeaderStyle;
+use crate::rule::Unit;
 use crate::{Charge, PerCharge, Rule, Usage};
 
 /// What one request would spend: a charge for each rule that applies. Made by
@@ -89,7 +90,7 @@ impl Plan {
     /// Sets what the request costs under the rules that have no meter: 1 by default.
     pub fn cost(mut self, cost: u64) -> Self {
         self.cost = cost.max(1);
-        for charge in self.charges.iter_mut().filter(|charge| charge.rule.meter.is_none()) {
+        for charge in self.charges.iter_mut().filter(|it| it.rule().unit == Unit::Requests) {
             charge.action = Action::spending(charge.units_for(self.cost));
         }
         self
@@ -118,6 +119,16 @@ impl Plan {
     /// Why the request's token was turned down, if a rule refuses it for that. It may be logged.
     pub fn token_error(&self) -> Option<&str> {
         self.token_error.as_deref().filter(|_| self.charges.iter().any(|it| it.lacks_token))
+    }
+
+    /// Leaves out the charges that fail `test`, as if their rules did not apply.
+    pub fn retain(&mut self, test: impl Fn(&PlannedCharge) -> bool) {
+        self.charges.retain(|charge| test(charge));
+    }
+
+    #[inline]
+    pub(crate) fn has_slots(&self) -> bool {
+        self.charges.iter().any(|charge| charge.rule.is_concurrent())
     }
 
     /// Skips the rules whose key the request lacks, and which have no `missing`.

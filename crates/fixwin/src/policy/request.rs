@@ -177,8 +177,12 @@ fn read_attribute<'a>(
         }),
         // A caller that names the token itself knows better than the headers.
         Attribute::AuthToken if !is_supplied(attribute, source) => {
-            for header in &policy.token_headers {
-                source.each(header, &mut |line| found(Value::Text(normalize::token(line).into())));
+            for place in &policy.token_headers {
+                match place {
+                    Attribute::Query(_) => read_attribute(policy, place, source, found),
+                    header => source
+                        .each(header, &mut |it| found(Value::Text(normalize::token(it).into()))),
+                }
             }
         }
         _ => {}

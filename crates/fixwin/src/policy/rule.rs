@@ -10,6 +10,7 @@ use super::file::Missing;
 use super::first_match::FirstMatch;
 use super::key::KeyPart;
 use super::meter::Meter;
+use super::number::grouped;
 use super::refusal::Refusal;
 use crate::Rule;
 
@@ -34,6 +35,10 @@ pub struct PolicyRule {
     pub(crate) ban: Vec<Duration>,
     /// Counts the requests that were not free, under a rule with `ban` and `free_statuses`.
     pub(crate) failures: Option<Rule>,
+    /// Counts the slots that receipts hold, under a rule with `concurrent`.
+    pub(crate) held: Option<Rule>,
+    /// The attributes of the key that the policy has in `ignore_case`.
+    pub(crate) caseless: Vec<String>,
     pub(crate) refusal: Option<Arc<Refusal>>,
     /// Multiplies the request's cost, or the meter's amount.
     pub(super) cost: u64,
@@ -67,6 +72,8 @@ impl PolicyRule {
             safe_name: None,
             id: None,
             failures: None,
+            held: None,
+            caseless: Vec::new(),
             key_parts: Vec::new(),
             free_statuses: Vec::new(),
             meter: None,
@@ -106,7 +113,18 @@ impl PolicyRule {
     /// Whether the response can change what a request is charged.
     #[inline]
     pub(crate) fn is_corrected_later(&self) -> bool {
-        self.meter.is_some() || !self.free_statuses.is_empty()
+        self.meter.is_some() || !self.free_statuses.is_empty() || self.is_concurrent()
+    }
+
+    /// Whether the rule caps the requests in flight.
+    #[inline]
+    pub fn is_concurrent(&self) -> bool {
+        self.held.is_some()
+    }
+
+    /// `amount` as the policy writes this rule's limit: `1,000`, or `50 USD`.
+    pub fn written(&self, amount: u64) -> String {
+        self.meter.as_ref().map_or_else(|| grouped(amount), |meter| meter.written(amount))
     }
 
     /// Whether the rule has a counter with no key: for everybody, or for the requests that lack one.

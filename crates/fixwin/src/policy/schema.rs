@@ -9,7 +9,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::Policy;
-use super::compile::{HEADER_STYLES, ON_STORE_ERROR};
+use super::compile::{HEADER_STYLES, ON_STORE_ERROR, llm};
 use super::file::PolicyFile;
 use crate::Limit;
 use crate::window::UNITS;
@@ -42,7 +42,22 @@ macro_rules! value_type {
 
 value_type!(HeaderStyle, one_of(HEADER_STYLES));
 value_type!(OnStoreError, one_of(ON_STORE_ERROR));
+value_type!(LlmKind, one_of(llm::KINDS));
+value_type!(Unread, one_of(llm::UNREAD));
 value_type!(Duration, duration());
+value_type!(
+    Amount,
+    json_schema!({
+        "type": ["integer", "string"],
+        "minimum": 0,
+        "maximum": MAX_AMOUNT,
+        "pattern": r"^\s*\+?[0-9_]+(,[0-9]{3})*((\.[0-9]+)?\s*[A-Za-z]{3})?\s*$",
+    })
+);
+value_type!(
+    Decimal,
+    json_schema!({ "type": ["number", "string"], "minimum": 0, "pattern": r"^[0-9_,.]+$" })
+);
 value_type!(Condition, condition());
 value_type!(
     Status,

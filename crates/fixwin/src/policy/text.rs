@@ -5,5 +5,5 @@
 pub use super::condition::parse_range;
 pub use super::key::label;
 pub use super::normalize::{fold_case, path as normalize_path};
-pub use super::number::{counted, delay, duration, grouped, whole, without_separators};
+pub use super::number::{counted, delay, duration, grouped, scaled, whole, without_separators};
 pub use super::wait::parse_wait;

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use jiff::civil::date;
 
+use super::streams::{CAP, HOLD_MILLIS};
+
 pub const ACCOUNTS: [&str; 3] = ["ann", "bob", "cy"];
 pub const FREE_STATUS: u16 = 503;
 /// For what may be anything.
@@ -33,7 +35,8 @@ rules:
   - {{ name: Shadow, limit: 3, window: 2s, per: account, keep: 30m, shadow: true }}
   - {{ name: Sliding, limit: 45, window: 10s, per: account, sliding: true, ban: 1s }}
   - {{ name: Staggered, limit: 500, window: 20s, per: account, stagger: true }}
-  - {{ name: Leased, limit: 5000, window: 20s, lease: true }}"
+  - {{ name: Leased, limit: 5000, window: 20s, lease: true }}
+  - {{ name: Slots, concurrent: {CAP}, hold: {HOLD_MILLIS}ms, per: stream, missing: skip }}"
     )
 }
 

@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::model::{ACCOUNTS, Ending, FREE_STATUS, Model, Request, Rule, Tally, policy};
 use super::server::{Client, Defect, Files, Folder, Server};
+use super::streams::{CAP, Stream, Streams};
 use super::trace;
 use super::wire::{Line, Network, Unanswered, Wire};
 use crate::admin::{Adjustment, Change, Counter};
@@ -80,6 +81,7 @@ pub struct World {
     network: Arc<Network>,
     model: Model,
     receipts: Vec<Held>,
+    streams: Streams,
     /// The id of the block on each account.
     blocks: BTreeMap<usize, String>,
     token_limit: u64,
@@ -99,6 +101,7 @@ impl World {
             network: Arc::new(Network { max_lateness, ..Network::default() }),
             model: Model::default(),
             receipts: Vec::new(),
+            streams: Streams::default(),
             blocks: BTreeMap::new(),
             token_limit: 200,
             clock_error: 0,
@@ -153,7 +156,7 @@ impl World {
     pub async fn run(mut self) -> Outcome<Tally> {
         for _ in 0..STEPS {
             let node = self.below(self.nodes.len());
-            let step = self.below(100);
+            let step = self.below(111);
             trace(format_args!("{}: step {step} on node {node}", self.time().0));
             match step {
                 0..38 => self.check().await?,
@@ -169,7 +172,10 @@ impl World {
                 95 => self.step_clock(node).await,
                 96 if self.below(4) == 0 => self.lose_data().await?,
                 96 if self.below(8) == 0 => self.outlive_receipts().await?,
-                _ => drop(self.compare().await?),
+                100..106 => self.open_stream(node).await?,
+                106..110 => self.end_stream(node).await,
+                110 if self.below(2) == 0 => self.pause(12_000).await,
+                _ => _ = self.compare().await?,
             }
         }
         self.compare().await
@@ -291,6 +297,47 @@ impl World {
         Ok(())
     }
 
+    async fn open_stream(&mut self, node: usize) -> Outcome {
+        let (is_served, plan, before) = (self.below(2) == 0, self.stream_plan(node), self.time().0);
+        let engine = &self.nodes[node].engine;
+        let stream = if is_served {
+            let admission = engine.admit(&plan).await;
+            admission.decision().is_allowed().then_some(Stream::Served(node, admission))
+        } else {
+            let decision = engine.decide(&plan).await;
+            plan.receipt(&decision).map(|receipt| Stream::Checked(receipt, decision.at().0))
+        };
+        let (least, most) =
+            (*self.streams.slots(self.time().0).start(), *self.streams.slots(before).end());
+        let is_right = if stream.is_some() { least < CAP } else { most >= CAP };
+        require!(
+            is_right || !self.is_calm,
+            "a stream passed: {}, with {least} to {most} in flight",
+            stream.is_some()
+        );
+        self.streams.open.extend(stream);
+        Ok(())
+    }
+
+    async fn end_stream(&mut self, node: usize) {
+        let Some(index) = self.streams.open.len().checked_sub(1 + self.below(2)) else { return };
+        match self.streams.open.remove(index) {
+            Stream::Served(_, admission) if self.below(2) == 0 => {
+                admission.into_meters().finish().await
+            }
+            // The client hangs up.
+            Stream::Served(_, admission) => {
+                drop(admission);
+                sleep(Duration::from_millis(20)).await;
+            }
+            Stream::Checked(receipt, at) => {
+                if end(&self.nodes[node].engine, &receipt, Ending::Status(200)).await.is_err() {
+                    self.streams.open.push(Stream::Checked(receipt, at));
+                }
+            }
+        }
+    }
+
     // What operators do.
 
     async fn reset(&mut self, node: usize) -> Outcome {
@@ -402,6 +449,8 @@ impl World {
     async fn kill(&mut self, node: usize) -> Files {
         let Node { line, files, engine, .. } = self.nodes.remove(node);
         line.is_killed.store(true, Relaxed);
+        let now = self.time().0;
+        self.streams.killed(node, now);
         drop(engine);
         // The tasks of the old process end, and let go of the disk.
         sleep(Duration::from_millis(if self.is_on_disk() { 50 } else { 0 })).await;
@@ -427,6 +476,7 @@ impl World {
             self.end_receipts().await?;
         }
         self.rest().await?;
+        self.streams.lost_data(self.time().0);
         self.model.lost_data(self.time().0, stays_at_rest);
         self.compare().await.map(drop)
     }
@@ -436,8 +486,8 @@ impl World {
         let Site::Simulated(_) = self.site else { return Ok(()) };
         self.compare().await?;
         let mut folders = Vec::new();
-        while !self.nodes.is_empty() {
-            folders.push(self.kill(0).await);
+        for node in (0..self.nodes.len()).rev() {
+            folders.push(self.kill(node).await);
         }
         sleep(Duration::from_secs(3601)).await;
         for files in folders {
@@ -472,7 +522,10 @@ impl World {
             node.has_shared_seal = true;
         }
         for Unanswered { rule, key, at, units } in self.network.unanswered.lock().drain(..) {
-            let rule = Rule::ALL.into_iter().find(|it| format!("{it:?}") == rule).unwrap();
+            let Some(rule) = Rule::ALL.into_iter().find(|it| format!("{it:?}") == rule) else {
+                self.streams.may_have_leaked(at.0);
+                continue;
+            };
             let has_key = |it: &usize| Digest::of(&self.charge(0, rule, *it).store_charge()) == key;
             let account = (0..ACCOUNTS.len()).find(has_key).unwrap();
             self.model.unanswered(rule, account, &(at.0..=at.0), units);
@@ -487,6 +540,9 @@ impl World {
             self.compare_limits(account).await?;
             self.compare_counts(account).await?;
         }
+        let decision = self.nodes[0].engine.peek(&self.stream_plan(0)).await;
+        let (held, expected) = (decision.usages()[0].used(), self.streams.slots(decision.at().0));
+        require!(expected.contains(&held), "{held} slots are held, not {expected:?}");
         let tally = self.compare_bills().await?;
         if let Site::Simulated(server) = &self.site {
             server.replicate();
@@ -604,6 +660,12 @@ impl World {
 
     fn plan(&self, node: usize, account: usize) -> Plan {
         self.nodes[node].engine.plan(&[("account", ACCOUNTS[account])]).unwrap()
+    }
+
+    fn stream_plan(&self, node: usize) -> Plan {
+        let mut plan = self.nodes[node].engine.plan(&[("stream", "one")]).unwrap();
+        plan.retain(|charge| charge.rule.is_concurrent());
+        plan
     }
 
     fn priced_plan(&self, node: usize, request: Request) -> Plan {

@@ -328,7 +328,7 @@ impl Backend {
         }
     }
 
-    /// Has the store get `batches` of the feed in its own time.
+    /// Has the store get `batches` in its own time, for a caller that cannot wait.
     pub(crate) fn post(&self, batches: Vec<Batch>) {
         for batch in batches {
             match &self.kind {

@@ -67,8 +67,11 @@ where
     admission.answered(response.status()).await;
     plan.write_headers(admission.decision(), response.headers_mut());
     plan.expose_headers(admission.decision(), response.headers_mut());
-    admission.into_meters().finish().await;
-    Ok(response.map(|body| ResponseBody { either: Either::Left(body) }))
+    let mut meters = admission.into_meters();
+    if !meters.holds_slot() {
+        std::mem::take(&mut meters).finish().await;
+    }
+    Ok(response.map(|body| ResponseBody { either: Either::Left(body), meters }))
 }
 
 /// The response to a refused request. One that was set in code beats the policy's.
@@ -89,5 +92,5 @@ fn refusal(
 }
 
 fn own_response<B>(response: Response<String>) -> Limited<B> {
-    response.map(|body| ResponseBody { either: Either::Right(body.into()) })
+    response.map(|body| ResponseBody { either: Either::Right(body.into()), ..Default::default() })
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
+use crate::rule::Unit;
 use crate::schedule::Schedule;
 use crate::{Charge, Timestamp, Usage};
 
@@ -123,7 +124,11 @@ impl Queue {
         for need in ahead.map(|waiter| waiter.need).chain([Need::of(charge)]) {
             if !need.fits(used) {
                 let reset_after = |start| schedule.counts_until(schedule.period_at(start));
-                turn = Some(turn.map_or(usage.reset(), reset_after));
+                // A slot may come free at any moment.
+                turn = Some(
+                    turn.filter(|_| charge.rule.unit != Unit::Slots)
+                        .map_or(usage.reset(), reset_after),
+                );
                 used = 0;
             }
             used += need.cost;

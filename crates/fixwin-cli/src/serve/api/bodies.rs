@@ -133,7 +133,7 @@ pub struct DecisionBody<'a> {
     /// Why the request was refused, in a sentence for the client.
     pub message: Option<String>,
     /// Why the request was refused, for a program: `limit`, `newcomers`, `cost_above_limit`,
-    /// `missing_attribute`, `store_down`, `ban` or `block`. Later releases may add reasons.
+    /// `missing_attribute`, `store_down`, `ban`, `block` or `concurrent`. Later releases may add reasons.
     pub reason: Option<&'static str>,
     pub rules: &'a [UsageBody<'a>],
 }

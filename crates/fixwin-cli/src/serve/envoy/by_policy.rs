@@ -33,6 +33,8 @@ pub async fn answer(envoy: &Envoy, request: &RateLimitRequest) -> RateLimitRespo
         };
         // A descriptor tells only a part of a request, and is meant only for the rules that it names.
         part.skip_keyless();
+        // Nothing tells this service when a request ends.
+        part.retain(|charge| !charge.rule.is_concurrent());
         for charge in part.charges_mut() {
             charge.action = Hits::of(descriptor, request).policy_action(charge);
         }

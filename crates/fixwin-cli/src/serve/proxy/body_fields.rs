@@ -39,22 +39,38 @@ pub async fn read(
     max_bytes: usize,
     timeout: Duration,
 ) -> Result<Fields, Problem> {
-    let unreadable =
-        |problem| if need == BodyNeed::Enforced { Err(problem) } else { Ok(Fields::new()) };
+    let policy = policy.clone();
+    let search = move |declared: &Declared, body| find(policy.attributes(), declared, body);
+    let found = read_with(request, max_bytes, timeout, search).await?;
+    if need == BodyNeed::Enforced { found } else { Ok(found.unwrap_or_default()) }
+}
+
+/// Reads the body ahead, and has `parse` make something of it. After the inner error the request can
+/// still be passed on.
+pub async fn read_with<T: Default + Send + 'static>(
+    request: &mut Request<RequestBody>,
+    max_bytes: usize,
+    timeout: Duration,
+    parse: impl FnOnce(&Declared, Bytes) -> Result<T, Problem> + Send + 'static,
+) -> Result<Result<T, Problem>, Problem> {
     if request.body().is_end_stream() {
-        return Ok(Fields::new());
+        return Ok(Ok(T::default()));
     }
     let declared = match Declared::of(request.headers()) {
         Ok(declared) => declared,
-        Err(cause) => return unreadable(unsupported(cause)),
+        Err(cause) => return Ok(Err(unsupported(cause))),
     };
-    let Some(body) = request.body_mut().read_ahead(max_bytes, timeout).await? else {
-        return unreadable(too_large(max_bytes));
-    };
-    let (policy, is_small) = (policy.clone(), body.len() <= SMALL_BYTES);
-    let search = move || Search::new(policy.attributes()).run(&declared, body);
-    let found = if is_small { Ok(search()) } else { spawn_blocking(search).await };
-    found.unwrap_or_else(|error| Err(malformed(error))).or_else(unreadable)
+    Ok(match request.body_mut().read_ahead(max_bytes, timeout).await? {
+        None => Err(too_large(max_bytes)),
+        Some(body) if body.len() <= SMALL_BYTES => parse(&declared, body),
+        Some(body) => spawn_blocking(move || parse(&declared, body))
+            .await
+            .unwrap_or_else(|it| Err(malformed(it))),
+    })
+}
+
+pub fn find(attributes: &[Attribute], declared: &Declared, body: Bytes) -> Result<Fields, Problem> {
+    Search::new(attributes).run(declared, body)
 }
 
 fn unsupported(cause: &str) -> Problem {
@@ -64,13 +80,13 @@ fn unsupported(cause: &str) -> Problem {
     Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message)
 }
 
-fn malformed(cause: impl fmt::Display) -> Problem {
+pub fn malformed(cause: impl fmt::Display) -> Problem {
     Problem::bad_request(format!("a rule looks at the body, which cannot be read: {cause}"))
 }
 
 /// What a request's headers say of its body.
 #[derive(Debug, PartialEq, Eq)]
-enum Declared {
+pub enum Declared {
     Json,
     /// A form, or nothing. Some servers take both for a form.
     Form,

@@ -2,6 +2,7 @@
 
 mod body_fields;
 mod headers;
+mod llm;
 mod metering;
 mod pool;
 mod request_body;
@@ -16,6 +17,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Once};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONNECTION, EXPECT, ORIGIN, VARY};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::{Either, Full};
@@ -23,7 +25,7 @@ use hyper::body::{Body, Incoming};
 use hyper::upgrade::OnUpgrade;
 use tokio::sync::oneshot;
 
-pub use self::metering::BodyScanner;
+pub use self::metering::{BodyScanner, Sum};
 use self::metering::{MeteredBody, Metering};
 use self::request_body::RequestBody;
 pub use self::upstream::{Upstream, parse_upstream};
@@ -125,17 +127,11 @@ impl Proxy {
         let plan = match policy.needs_body(&source) {
             BodyNeed::None => planner.plan(&source)?,
             need => {
-                if request
-                    .body()
-                    .size_hint()
-                    .upper()
-                    .is_none_or(|most| most > body_fields::SMALL_BYTES as u64)
+                if is_large(&request)
+                    && let Some(refusal) =
+                        self.early_refusal(planner.plan_before_body(&source)?, &request).await
                 {
-                    let plan = planner.plan_before_body(&source)?;
-                    let decision = Box::pin(engine.refuse_early(&plan)).await;
-                    if let Some(refusal) = decision.and_then(|it| refusal(&plan, &it, &request)) {
-                        return Ok(refusal);
-                    }
+                    return Ok(refusal);
                 }
                 let read = body_fields::read(
                     policy,
@@ -146,6 +142,20 @@ impl Proxy {
                 );
                 let fields = Box::pin(read).await?;
                 planner.plan(&attributes(&request, client, &fields))?
+            }
+        };
+        let (plan, call) = match llm::Pending::of(&plan, &request, websocket.is_some()) {
+            None => (plan, None),
+            Some(pending) => {
+                if is_large(&request)
+                    && let Some(least) = pending.least(&plan)
+                    && let Some(refusal) = self.early_refusal(least, &request).await
+                {
+                    return Ok(refusal);
+                }
+                let prepared =
+                    pending.prepare(plan, &mut request, self.max_body, self.upstream.timeout);
+                Box::pin(prepared).await.map(|(plan, call)| (plan, Some(Box::new(call))))?
             }
         };
         let mut admission = engine.admit(&plan).await;
@@ -163,14 +173,26 @@ impl Proxy {
             return Ok(response.map(Either::Left));
         }
         metering::ask_for_plain_body(admission.meters(), request.headers_mut());
-        let proxy = self.clone();
+        let has_amounts = admission.meters().list().iter().any(|meter| meter.source.is_some());
+        let (proxy, call) = (self.clone(), call.map(|call| *call).unwrap_or_default());
         // Boxed, so that a request with no meter does not carry this step's state.
         let exchange = Box::pin(async move {
             let response = proxy.forward(request, websocket, &plan, &mut admission).await;
             (response, admission.into_meters())
         });
-        let response = self.metering.follow(exchange).await?;
+        let response = self.metering.follow(call, has_amounts, exchange).await?;
         Ok(response.map(|body| Either::Right(Box::new(body))))
+    }
+
+    /// The refusal of a request by `plan` alone, which saves reading its body.
+    fn early_refusal<'a>(
+        &'a self,
+        plan: Plan,
+        request: &'a Request<RequestBody>,
+    ) -> BoxFuture<'a, Option<Answer>> {
+        Box::pin(
+            async move { refusal(&plan, &self.node.engine.refuse_early(&plan).await?, request) },
+        )
     }
 
     /// Gets the response to an allowed request, and puts the rate limit headers on it.
@@ -187,7 +209,12 @@ impl Proxy {
                 if let Some(client) =
                     websocket.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS)
                 {
-                    tunnel::open(client, &mut response, 10 * self.upstream.timeout);
+                    tunnel::open(
+                        client,
+                        &mut response,
+                        10 * self.upstream.timeout,
+                        admission.meters().clone(),
+                    );
                 }
                 response
             }
@@ -214,6 +241,10 @@ fn attributes<'a>(
 ) -> HttpRequest<'a> {
     let (method, uri, headers) = (request.method(), request.uri(), request.headers());
     HttpRequest { method, uri, headers, client: Some(client), body }
+}
+
+fn is_large(request: &Request<RequestBody>) -> bool {
+    request.body().size_hint().upper().is_none_or(|most| most > body_fields::SMALL_BYTES as u64)
 }
 
 fn refusal(plan: &Plan, decision: &Decision, request: &Request<RequestBody>) -> Option<Answer> {

@@ -5,6 +5,7 @@
 
 use std::future::poll_fn;
 use std::mem::take;
+use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -33,6 +34,7 @@ pub struct RequestBody(Option<Box<Parts>>);
 
 /// In the order in which they are passed on.
 struct Parts {
+    account: Account,
     read_ahead: Bytes,
     unread: Option<Unread>,
     trailers: Option<HeaderMap>,
@@ -42,7 +44,6 @@ struct Unread {
     body: Incoming,
     /// Present while the client waits for `100 Continue`, which hyper sends at the first read.
     answered: Option<oneshot::Receiver<()>>,
-    account: Account,
     _held: (InFlight, Share),
 }
 
@@ -56,8 +57,13 @@ impl RequestBody {
     ) -> Result<Self, NoRoom> {
         let Some((in_flight, account)) = upload else { return Ok(Self::default()) };
         let share = account.share_for_waiting(head, STREAMING_BYTES)?;
-        let unread = Some(Unread { body, answered, account, _held: (in_flight, share) });
-        Ok(Self(Some(Box::new(Parts { read_ahead: Bytes::new(), unread, trailers: None }))))
+        let unread = Some(Unread { body, answered, _held: (in_flight, share) });
+        Ok(Self(Some(Box::new(Parts {
+            account,
+            read_ahead: Bytes::new(),
+            unread,
+            trailers: None,
+        }))))
     }
 
     pub fn awaits_continue(&self) -> bool {
@@ -76,9 +82,13 @@ impl RequestBody {
             return Ok(None);
         }
         let Some(parts) = &mut self.0 else { return Ok(Some(Bytes::new())) };
-        let Some(Unread { account, body, .. }) = &parts.unread else { return Ok(self.whole()) };
+        let Some(Unread { body, .. }) =
+            parts.unread.as_ref().filter(|_| parts.read_ahead.is_empty())
+        else {
+            return Ok((parts.read_ahead.len() <= max_bytes).then(|| parts.read_ahead.clone()));
+        };
         let mut buffer =
-            account.buffer(body.size_hint().exact().map_or(max_bytes, |it| it as usize));
+            parts.account.buffer(body.size_hint().exact().map_or(max_bytes, |it| it as usize));
         while buffer.as_ref().len() <= max_bytes {
             let next = timeout(stall_timeout, poll_fn(|cx| parts.poll_client(cx)));
             let Some(frame) = next.await.map_err(|_| late_body())? else { break };
@@ -89,6 +99,17 @@ impl RequestBody {
         }
         parts.read_ahead = buffer.into_bytes();
         Ok((parts.read_ahead.len() <= max_bytes).then(|| parts.read_ahead.clone()))
+    }
+
+    /// Puts `text` in place of a `range` of a body that was read ahead. Gives the new length.
+    pub fn splice(&mut self, range: Range<usize>, text: &[u8]) -> Result<usize, NoRoom> {
+        let Some(parts) = &mut self.0 else { return Ok(0) };
+        let pieces = [&parts.read_ahead[..range.start], text, &parts.read_ahead[range.end..]];
+        let length = pieces.iter().map(|piece| piece.len()).sum();
+        let mut buffer = parts.account.buffer(length);
+        pieces.into_iter().try_for_each(|piece| buffer.push(piece))?;
+        (parts.read_ahead, parts.trailers) = (buffer.into_bytes(), None);
+        Ok(length)
     }
 
     /// The body, if it has all been read ahead and has no trailers.

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fixwin::Meters;
 use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderMap, HeaderValue, Response};
 use hyper::upgrade::OnUpgrade;
@@ -22,11 +23,17 @@ pub fn announce(headers: &mut HeaderMap) {
 }
 
 /// Joins the two sides once `response` has gone out, until one hangs up or both fall silent.
-pub fn open<B>(client: OnUpgrade, response: &mut Response<B>, idle_timeout: Duration) {
+pub fn open<B>(
+    client: OnUpgrade,
+    response: &mut Response<B>,
+    idle_timeout: Duration,
+    meters: Meters,
+) {
     announce(response.headers_mut());
     let upstream = hyper::upgrade::on(response);
     tokio::spawn(async move {
         let Ok((client, upstream)) = tokio::try_join!(client, upstream) else { return };
+        let _slots = meters;
         let activity = Arc::new(Activity::default());
         let _in_flight = activity.begin_request();
         let timeouts = Timeouts { idle: idle_timeout, stall: idle_timeout };

@@ -12,6 +12,10 @@ use crate::policy::yaml::Mistake;
 
 const MAX_TOKEN_HEADERS: usize = 8;
 
+/// Where OpenAI, Anthropic, Azure and Gemini take their keys.
+const LLM_TOKEN_PLACES: [&str; 5] =
+    ["authorization", "x-api-key", "api-key", "x-goog-api-key", "query.key"];
+
 impl Compiler {
     /// This comes before the conditions, whose patterns depend on `ignore_case`.
     pub(super) fn client_fields(&mut self, file: &PolicyFile) -> Result<(), Mistake> {
@@ -28,12 +32,13 @@ impl Compiler {
             policy.ipv6_prefix = whole(prefix, "ipv6_prefix", 1..=128)? as u8;
         }
         if let Some(names) = &file.token_headers {
-            let header = |name: &str| header_name(name).map(Attribute::Header);
-            policy.token_headers = each(names, "token_headers", header)?;
+            policy.token_headers = each(names, "token_headers", token_place)?;
             if !(1..=MAX_TOKEN_HEADERS).contains(&policy.token_headers.len()) {
                 let cause = format!("name 1 to {MAX_TOKEN_HEADERS} headers");
                 return Err(Mistake::new(names, "token_headers", cause));
             }
+        } else if file.meters.iter().flatten().any(|(_, meter)| meter.value.llm.is_some()) {
+            policy.token_headers = LLM_TOKEN_PLACES.into_iter().flat_map(token_place).collect();
         }
         if let Some(names) = &file.ignore_case {
             policy.ignore_case = each(names, "ignore_case", with_case)?.into_iter().collect();
@@ -50,6 +55,13 @@ impl Compiler {
             let cause = format!("no rule or exemption looks at `{name}`");
             self.warnings.push(Mistake::new(written, "ignore_case", cause));
         }
+    }
+}
+
+fn token_place(name: &str) -> Result<Attribute, &'static str> {
+    match name.parse() {
+        Ok(query @ Attribute::Query(_)) => Ok(query),
+        _ => header_name(name).map(Attribute::Header),
     }
 }
 

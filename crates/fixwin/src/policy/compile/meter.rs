@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_saphyr::Spanned;
 
-use super::Compiler;
-use super::values::{each, read, whole};
-use crate::Limit;
+use super::values::{each, read};
+use super::{Compiler, llm};
 use crate::policy::file::{MeterEntry, Text};
 use crate::policy::meter::{AmountSource, Meter};
+use crate::policy::number;
 use crate::policy::yaml::Mistake;
 
 const MAX_METERS: usize = 64;
@@ -25,9 +25,19 @@ impl Compiler {
     ) -> Result<(), Mistake> {
         let entry = &written.value;
         let name = meter_name(name).map_err(|cause| Mistake::new(written, "meters", cause))?;
-        let mut meter = Meter { name, estimate: 0, source: None };
+        let currency =
+            entry.currency.as_ref().map(|it| read(it, "currency", currency)).transpose()?;
+        let mut meter = Meter { name, estimate: 0, source: None, currency };
+        if let Some(kind) = &entry.llm {
+            llm::apply(entry, kind, &mut meter)?;
+            return self.add_meter(meter, written).map(drop);
+        }
+        if entry.prices.is_some() || entry.unread.is_some() {
+            return Err(Mistake::new(written, "meters", "`prices` and `unread` need `llm`"));
+        }
         if let Some(estimate) = &entry.estimate {
-            meter.estimate = whole(estimate, "estimate", 0..=Limit::MAX_AMOUNT)?;
+            meter.estimate =
+                read(estimate, "estimate", |it| number::amount(it, meter.currency.as_deref()))?;
         }
         if let Some(header) = &entry.response_header {
             meter.source = Some(AmountSource::Header(read(header, "response_header", str::parse)?));
@@ -53,7 +63,9 @@ impl Compiler {
         let name = read(written, "meter", meter_name)?;
         match self.policy.meter(&name) {
             Some(meter) => Ok(meter.clone()),
-            None => self.add_meter(Meter { name, estimate: 0, source: None }, written),
+            None => {
+                self.add_meter(Meter { name, estimate: 0, source: None, currency: None }, written)
+            }
         }
     }
 
@@ -83,6 +95,11 @@ fn meter_name(name: &str) -> Result<String, String> {
         return Ok(name.to_owned());
     }
     Err(format!("a meter's name has 1 to {MAX_NAME_BYTES} of A-Z a-z 0-9 _ -"))
+}
+
+fn currency(code: &str) -> Result<String, &'static str> {
+    let is_code = code.len() == 3 && code.bytes().all(|byte| byte.is_ascii_alphabetic());
+    is_code.then(|| code.to_ascii_uppercase()).ok_or("write three letters, such as USD")
 }
 
 fn json_path(text: &str) -> Result<Vec<String>, String> {

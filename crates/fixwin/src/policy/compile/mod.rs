@@ -6,11 +6,13 @@
 //! 3. Put it into words in `describe.rs`. A reload compares those words to name the changed rules.
 
 mod client;
+mod concurrent;
 mod condition;
 #[cfg(feature = "jwt")]
 mod jwt;
 mod keep;
 mod lease;
+pub(super) mod llm;
 mod meter;
 mod refusal;
 mod remedies;
@@ -76,7 +78,9 @@ impl Policy {
 
     fn add_rule(&mut self, rule: PolicyRule) {
         self.positions_by_name.insert(rule.name().to_owned(), self.rules.len());
-        self.positions_by_counters.insert(rule.rule.id(), self.rules.len());
+        for counters in rule.held.iter().chain([&rule.rule]) {
+            self.positions_by_counters.insert(counters.id(), self.rules.len());
+        }
         for index in rule.per.iter().filter(|_| rule.missing == Missing::ByAddress) {
             if !self.keys_with_fallback.contains(index) {
                 self.keys_with_fallback.push(*index);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::values::{each, one_of, read, whole};
-use super::{Compiler, ON_STORE_ERROR, keep, lease, remedies};
+use super::{Compiler, ON_STORE_ERROR, concurrent, keep, lease, remedies};
 use crate::policy::condition::Effect;
 use crate::policy::file::{OverrideEntry, RuleEntry};
 use crate::policy::first_match::FirstMatch;
@@ -12,6 +12,7 @@ use crate::policy::rule::{Override, PolicyRule};
 use crate::policy::wait::parse_wait;
 use crate::policy::yaml::Mistake;
 use crate::policy::{Attribute, number};
+use crate::rule::Unit;
 use crate::{Limit, Rule, Window};
 
 const MAX_NAME_BYTES: usize = 64;
@@ -21,7 +22,9 @@ impl Compiler {
         let name = read(&entry.name, "name", |name| self.unique_name(name))?;
         let id = entry.id.as_ref().unwrap_or(&entry.name);
         let id = read(id, if entry.id.is_some() { "id" } else { "name" }, |id| self.unique_id(id))?;
-        let limit = limit(entry)?;
+        let meter = entry.meter.as_ref().map(|name| self.meter_of_rule(name)).transpose()?;
+        let currency = meter.as_ref().and_then(|meter| meter.currency.clone());
+        let limit = limit(entry, currency.as_deref())?;
         let own_amount = limit.amount();
         let mut rule = PolicyRule::new(Rule::new(&*id, limit).shadow(entry.shadow == Some(true)));
 
@@ -29,6 +32,8 @@ impl Compiler {
             for attribute in each(names, "per", str::parse::<Attribute>)? {
                 rule.per.push(self.index_of(&attribute, names, "per")?);
                 rule.key_parts.push(self.policy.key_part(&attribute));
+                rule.caseless
+                    .extend(self.policy.ignores_case(&attribute).then(|| attribute.to_string()));
             }
         }
         if let Some(missing) = &entry.missing {
@@ -45,7 +50,7 @@ impl Compiler {
             rule.unless = Some(self.condition(unless, "unless", Effect::Loosens)?);
         }
         if let Some(overrides) = &entry.overrides {
-            rule.overrides = self.overrides(overrides, own_amount)?;
+            rule.overrides = self.overrides(overrides, own_amount, currency.as_deref())?;
         }
         if let Some(cost) = &entry.cost {
             rule.cost = whole(cost, "cost", 1..=Limit::MAX_AMOUNT)?;
@@ -58,19 +63,21 @@ impl Compiler {
         if let Some(statuses) = &entry.free_statuses {
             rule.free_statuses = each(statuses, "free_statuses", status_range)?;
         }
-        if let Some(name) = &entry.meter {
-            let meter = self.meter_of_rule(name)?;
+        if let Some((name, meter)) = entry.meter.as_ref().zip(meter) {
             if entry.newcomers.is_some() && meter.estimate == 0 {
                 let cause = "`newcomers` counts a key when it is first charged, so the meter needs \
                              an estimate of at least 1";
                 return Err(Mistake::new(name, "meter", cause));
             }
-            if own_amount > 0 && meter.estimate.saturating_mul(rule.cost) > own_amount {
+            if own_amount > 0
+                && meter.llm().is_none()
+                && meter.estimate.saturating_mul(rule.cost) > own_amount
+            {
                 let cause = "its estimate is above the rule's limit, so a request that names no \
                              amount can never pass";
                 self.warnings.push(Mistake::new(name, "meter", cause));
             }
-            rule.meter = Some(meter);
+            (rule.meter, rule.rule.unit) = (Some(meter), Unit::Amounts);
         }
         if let Some(wait) = &entry.wait {
             rule.wait = read(wait, "wait", parse_wait)?;
@@ -89,9 +96,10 @@ impl Compiler {
         if let Some(refusal) = &entry.refusal {
             rule.refusal = Some(self.refusal(refusal)?.into());
         }
-        let mut rule = keep::apply(entry, lease::apply(entry, remedies::apply(entry, rule)?)?)?;
+        let rule = keep::apply(entry, lease::apply(entry, remedies::apply(entry, rule)?)?)?;
+        let mut rule = concurrent::apply(entry, rule)?;
         if !rule.ban.is_empty() && !rule.free_statuses.is_empty() {
-            rule.failures = Some(rule.rule.companion("failures"));
+            rule.failures = Some(rule.rule.companion("failures", rule.rule.limit().clone()));
         }
         (rule.rule, rule.id) = (rule.rule.renamed(&name), Some(id));
         Ok(rule)
@@ -123,11 +131,12 @@ impl Compiler {
         &mut self,
         entries: &[OverrideEntry],
         own_amount: u64,
+        currency: Option<&str>,
     ) -> Result<FirstMatch<Override>, Mistake> {
         let mut overrides = FirstMatch::default();
         let mut lines_by_condition = HashMap::new();
         for entry in entries {
-            let limit = whole(&entry.limit, "limit", 0..=Limit::MAX_AMOUNT)?;
+            let limit = read(&entry.limit, "limit", |it| number::amount(it, currency))?;
             let effect = if limit < own_amount { Effect::Tightens } else { Effect::Loosens };
             let when = self.condition(&entry.when, "when", effect)?;
 
@@ -167,11 +176,20 @@ fn status_range(text: &str) -> Result<RangeInclusive<u16>, String> {
     Ok(status..=status)
 }
 
-fn limit(entry: &RuleEntry) -> Result<Limit, Mistake> {
-    let amount = whole(&entry.limit, "limit", 0..=Limit::MAX_AMOUNT)?;
-    let mut window = read(&entry.window, "window", str::parse::<Window>)?;
+fn limit(entry: &RuleEntry, currency: Option<&str>) -> Result<Limit, Mistake> {
+    let (limit, window) = match (&entry.concurrent, &entry.limit, &entry.window) {
+        (Some(cap), ..) => return concurrent::limit(entry, cap),
+        (None, Some(limit), Some(window)) => (limit, window),
+        (None, limit, _) => {
+            let field = if limit.is_none() { "limit" } else { "window" };
+            let cause = "this is missing; a rule has `limit` and `window`, or `concurrent`";
+            return Err(Mistake::new(&entry.name, field, cause));
+        }
+    };
+    let amount = read(limit, "limit", |it| number::amount(it, currency))?;
+    let mut window = read(window, "window", str::parse::<Window>)?;
     if let Some(zone) = &entry.timezone {
         window = read(zone, "timezone", |zone| window.in_timezone(zone))?;
     }
-    Limit::new(amount, window).map_err(|cause| Mistake::new(&entry.limit, "limit", cause))
+    Limit::new(amount, window).map_err(|cause| Mistake::new(limit, "limit", cause))
 }

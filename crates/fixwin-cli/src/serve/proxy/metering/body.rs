@@ -1,3 +1,5 @@
+use std::collections::VecDeque;
+use std::mem::take;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -10,6 +12,7 @@ use tokio::task::JoinHandle;
 use super::abandoned::Abandoned;
 use super::reading::{Ending, Reading};
 use crate::serve::proxy::RelayedBody;
+use crate::serve::proxy::llm::unasked::Filter;
 
 /// What one poll of a body gives: a frame, an error, or `None` at the end.
 type Piece = Option<Result<Frame<Bytes>, <RelayedBody as Body>::Error>>;
@@ -24,17 +27,31 @@ pub struct MeteredBody {
     reading: Option<Reading>,
     /// A task, so that it ends even if the client hangs up.
     settlement: Option<JoinHandle<()>>,
-    waiting: Option<Piece>,
+    /// What is next, with the last piece at the end.
+    waiting: VecDeque<Piece>,
+    filter: Option<Filter>,
     abandoned: Abandoned,
 }
 
 impl MeteredBody {
-    pub(super) async fn new(upstream: RelayedBody, reading: Reading, abandoned: Abandoned) -> Self {
-        let mut body = Self { upstream, reading: None, settlement: None, waiting: None, abandoned };
+    pub(super) async fn new(
+        upstream: RelayedBody,
+        reading: Reading,
+        filter: Option<Filter>,
+        abandoned: Abandoned,
+    ) -> Self {
+        let mut body = Self {
+            upstream,
+            reading: None,
+            settlement: None,
+            waiting: VecDeque::new(),
+            filter,
+            abandoned,
+        };
         if body.upstream.is_end_stream() {
             // The head is the whole response, so it is the head that waits.
             reading.settle(Ending::Whole).await;
-        } else if reading.needs_more() {
+        } else if !reading.is_over() {
             body.reading = Some(reading);
         } else {
             body.settlement = Some(tokio::spawn(reading.settle(Ending::Whole)));
@@ -54,11 +71,15 @@ fn read(piece: &Piece, upstream: &RelayedBody, reading: Option<&mut Reading>) ->
         && let Some(bytes) = frame.data_ref()
     {
         reading.scan(bytes);
-        if !reading.needs_more() {
+        if reading.is_over() {
             return Some(Ending::Whole);
         }
     }
     (frame.is_trailers() || upstream.is_end_stream()).then_some(Ending::Whole)
+}
+
+fn is_empty(piece: &Piece) -> bool {
+    matches!(piece, Some(Ok(frame)) if frame.data_ref().is_some_and(Bytes::is_empty))
 }
 
 impl Body for MeteredBody {
@@ -67,36 +88,52 @@ impl Body for MeteredBody {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Piece> {
         let this = self.get_mut();
-        if this.waiting.is_none() {
-            let piece = ready!(Pin::new(&mut this.upstream).poll_frame(cx));
-            let Some(ending) = read(&piece, &this.upstream, this.reading.as_mut()) else {
+        while this.waiting.is_empty() {
+            let mut piece = ready!(Pin::new(&mut this.upstream).poll_frame(cx));
+            let ending = read(&piece, &this.upstream, this.reading.as_mut());
+            if let Some(filter) = &mut this.filter {
+                match piece.as_mut().and_then(|frame| frame.as_mut().ok()?.data_mut()) {
+                    Some(bytes) => *bytes = filter.pass(take(bytes), ending.is_some()),
+                    None => this
+                        .waiting
+                        .push_back(Some(Ok(Frame::data(filter.pass(Bytes::new(), true))))),
+                }
+            }
+            let Some(ending) = ending else {
+                if is_empty(&piece) {
+                    continue;
+                }
                 return Poll::Ready(piece);
             };
             if let Some(reading) = this.reading.take() {
                 this.settlement = Some(tokio::spawn(reading.settle(ending)));
             }
-            this.waiting = Some(piece);
+            this.waiting.push_back(piece);
         }
         if let Some(settlement) = &mut this.settlement {
             let _ = ready!(Pin::new(settlement).poll(cx));
             this.settlement = None;
         }
-        Poll::Ready(this.waiting.take().flatten())
+        Poll::Ready(this.waiting.pop_front().flatten())
     }
 
     fn is_end_stream(&self) -> bool {
-        self.waiting.is_none() && self.upstream.is_end_stream()
+        self.waiting.is_empty() && self.upstream.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.waiting.is_some() { SizeHint::default() } else { self.upstream.size_hint() }
+        if self.waiting.is_empty() && self.filter.is_none() {
+            self.upstream.size_hint()
+        } else {
+            SizeHint::default()
+        }
     }
 }
 
-/// A client that hangs up has still used the upstream, so the rest is read without it.
+/// A client that hangs up has still used the upstream, so any amount is read without it.
 impl Drop for MeteredBody {
     fn drop(&mut self) {
-        let Some(mut reading) = self.reading.take() else { return };
+        let Some(mut reading) = self.reading.take().filter(Reading::needs_more) else { return };
         let Ok(runtime) = Handle::try_current() else { return };
         let upstream = std::mem::replace(&mut self.upstream, Either::Right(Full::default()));
         let abandoned = self.abandoned.clone();

@@ -7,7 +7,7 @@
 mod abandoned;
 mod body;
 mod reading;
-mod scan;
+pub mod scan;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -15,15 +15,17 @@ use std::time::Duration;
 
 use fixwin::Meters;
 use fixwin::policy::AmountSource;
-use http::header::ACCEPT_ENCODING;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use tokio::sync::oneshot;
 
 use self::abandoned::Abandoned;
 pub use self::body::MeteredBody;
 use self::reading::Reading;
-pub use self::scan::BodyScanner;
+pub use self::scan::{BodyScanner, Sum};
 use super::Relayed;
+use super::llm::Call;
+use super::llm::unasked::Filter;
 use crate::serve::node::Node;
 use crate::serve::reply::Problem;
 
@@ -34,16 +36,25 @@ pub struct Metering {
     abandoned: Abandoned,
 }
 
-/// Whether the response will hold the amount of any of `meters`.
+/// Whether the response will hold the amount of any of `meters`, or its end will free a slot.
 pub fn is_needed(meters: &Meters) -> bool {
-    meters.list().iter().any(|meter| meter.source.is_some())
+    meters.holds_slot() || meters.list().iter().any(|meter| meter.source.is_some())
 }
 
 /// Asks the upstream not to compress a body that will be scanned.
 pub fn ask_for_plain_body(meters: &Meters, headers: &mut HeaderMap) {
-    if meters.list().iter().any(|meter| matches!(meter.source, Some(AmountSource::Json(_)))) {
+    if meters
+        .list()
+        .iter()
+        .any(|meter| matches!(meter.source, Some(AmountSource::Json(_) | AmountSource::Llm(_))))
+    {
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
+}
+
+fn has_plain_events(response: &HeaderMap) -> bool {
+    response.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"))
+        && response.get(CONTENT_ENCODING).is_none_or(|it| it == "identity")
 }
 
 impl Metering {
@@ -52,9 +63,12 @@ impl Metering {
         Self { abandoned: Abandoned::new(MAX_ABANDONED, patience, node.drain.clone()), node }
     }
 
-    /// Runs `exchange`, and gives its response a body that settles the meters.
+    /// Runs `exchange`, and gives its response a body that settles the meters. If it `has_amounts`, it
+    /// goes on without its client, and holds its slots meanwhile.
     pub async fn follow(
         &self,
+        call: Call,
+        has_amounts: bool,
         exchange: impl Future<Output = (Relayed, Meters)> + Send + 'static,
     ) -> Result<Response<MeteredBody>, Problem> {
         let node = self.node.clone();
@@ -66,12 +80,17 @@ impl Metering {
             let mut exchange = pin!(exchange);
             let outcome = tokio::select! {
                 outcome = &mut exchange => Some(outcome),
-                () = client.closed() => abandoned.finish(exchange).await,
+                () = client.closed() => if has_amounts { abandoned.finish(exchange).await } else { None },
             };
             let Some((response, meters)) = outcome else { return };
-            let (head, body) = response.into_parts();
-            let reading = Reading::new(meters, &head.headers, node.metrics.clone(), hold);
-            let body = MeteredBody::new(body, reading, abandoned).await;
+            let (mut head, body) = response.into_parts();
+            let filter =
+                (call.has_unasked_usage && has_plain_events(&head.headers)).then(Filter::default);
+            if filter.is_some() {
+                head.headers.remove(CONTENT_LENGTH);
+            }
+            let reading = Reading::new(meters, call, &head.headers, node.metrics.clone(), hold);
+            let body = MeteredBody::new(body, reading, filter, abandoned).await;
             // If the client has gone, this drops the body, which then reads on by itself.
             let _ = client.send(Response::from_parts(head, body));
         });

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::Counts;
 use super::steps;
 use crate::judge;
-use crate::rule::Shape;
+use crate::rule::{Shape, Unit};
 use crate::store::Mode;
 use crate::store::change::{Count, CountId};
 use crate::store::last_seen::LastSeen;
@@ -163,7 +163,8 @@ fn is_reusable_refusal(charges: &[Charge<'_>], keys: &[RedisKey], decision: &Dec
     // If a counter is named twice, a higher count can stop the first charge from fitting, and so
     // leave room for the second.
     let has_repeat = keys.len() > 1 && HashSet::from_iter(keys).len() < keys.len();
-    !may_wait_longer && !has_repeat
+    // Any node may give a slot back at any moment.
+    !may_wait_longer && !has_repeat && charges[index].rule.unit != Unit::Slots
 }
 
 /// When a job names a counter twice, the script's second reading includes what the first entry

@@ -1,6 +1,6 @@
 use memchr::memchr2;
 
-use super::json::JsonScanner;
+use super::json::{JsonScanner, Sink};
 
 const DATA: &[u8] = b"data:";
 /// OpenAI's last event. Its clients take it for the end of the response.
@@ -18,7 +18,7 @@ pub struct EventScanner {
 
 impl EventScanner {
     /// Gives `json` the data of each event as one document.
-    pub fn scan(&mut self, mut bytes: &[u8], json: &mut JsonScanner) {
+    pub fn scan(&mut self, mut bytes: &[u8], json: &mut JsonScanner<impl Sink>) {
         while let Some(&first) = bytes.first() {
             let length = match first {
                 b'\n' if self.is_after_cr => 1,
@@ -42,7 +42,7 @@ impl EventScanner {
         self.is_done
     }
 
-    fn continue_line(&mut self, text: &[u8], json: &mut JsonScanner) {
+    fn continue_line(&mut self, text: &[u8], json: &mut JsonScanner<impl Sink>) {
         let seen = self.line_start.len();
         let room = DONE.len() + 1 - seen;
         self.line_start.extend_from_slice(&text[..room.min(text.len())]);
@@ -52,7 +52,7 @@ impl EventScanner {
         }
     }
 
-    fn end_line(&mut self, json: &mut JsonScanner) {
+    fn end_line(&mut self, json: &mut JsonScanner<impl Sink>) {
         if self.line_start.is_empty() {
             json.restart();
         } else if self.line_start.starts_with(DATA) {

@@ -1,55 +1,61 @@
 //! Finds a meter's amount in a body that arrives in pieces, in constant memory.
 
 mod events;
-mod json;
-mod paths;
+pub mod json;
+pub mod paths;
+mod sum;
 #[cfg(test)]
 mod tests;
 
 use std::io::{self, Write};
 
-use fixwin::Limit;
+use fixwin::policy::text::scaled;
 use flate2::write::MultiGzDecoder;
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
 use self::events::EventScanner;
-use self::json::JsonScanner;
+use self::json::{JsonScanner, Sink};
+pub use self::sum::Sum;
 
-/// A whole number that a meter can take. Some languages write 3 as `3.0`.
-pub fn parse_amount(text: &[u8]) -> Option<u64> {
-    let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
-    let is_amount = number.fract() == 0.0 && (0.0..=Limit::MAX_AMOUNT as f64).contains(&number);
-    is_amount.then_some(number as u64)
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// A number as a meter counts it: rounded up, and for money in millionths.
+pub fn parse_amount(text: &[u8], is_money: bool) -> Option<u64> {
+    scaled(str::from_utf8(text).ok()?, if is_money { 6 } else { 0 }).map(|(amount, _)| amount)
 }
 
-pub struct BodyScanner {
-    input: Input,
+pub struct BodyScanner<S: Sink> {
+    input: Input<S>,
     has_failed: bool,
 }
 
-enum Input {
-    Plain(Format),
-    Gzip(Box<MultiGzDecoder<Format>>),
+enum Input<S: Sink> {
+    Plain(Format<S>),
+    Gzip(Box<MultiGzDecoder<Format<S>>>),
 }
 
-struct Format {
-    json: JsonScanner,
+struct Format<S: Sink> {
+    /// What may still come of a byte order mark.
+    mark: &'static [u8],
+    json: JsonScanner<S>,
     /// Present if the JSON comes in server-sent events.
     events: Option<EventScanner>,
 }
 
-impl BodyScanner {
+impl<S: Sink> BodyScanner<S> {
     /// `None` if `headers` announce a body that cannot be scanned. Plain text is one: a model may
-    /// have written all of it.
-    pub fn new(headers: &HeaderMap, paths: &[Vec<String>]) -> Option<Self> {
-        let content_type = headers.get(CONTENT_TYPE)?.to_str().ok()?.to_ascii_lowercase();
+    /// have written all of it. A response with no type has events if the request `is_stream`.
+    pub fn new(headers: &HeaderMap, is_stream: bool, json: JsonScanner<S>) -> Option<Self> {
+        let content_type = headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let content_type =
+            content_type.or(is_stream.then_some("text/event-stream"))?.to_ascii_lowercase();
         let events = match content_type.split(';').next()?.trim() {
             "text/event-stream" => Some(EventScanner::default()),
             media_type if media_type.contains("json") => None,
             _ => return None,
         };
-        let format = Format { json: JsonScanner::new(paths), events };
+        let format = Format { mark: BYTE_ORDER_MARK, json, events };
         let encoding = headers.get(CONTENT_ENCODING).map(|it| it.as_bytes().to_ascii_lowercase());
         let input = match encoding.as_deref() {
             None | Some(b"identity") => Input::Plain(format),
@@ -72,14 +78,13 @@ impl BodyScanner {
         }
     }
 
-    /// The sum of each path's last value, if any path had one.
-    pub fn amount(&self) -> Option<u64> {
-        self.format().json.amount()
+    pub fn sink(&self) -> &S {
+        &self.format().json.sink
     }
 
-    /// Whether the stream has given an amount, and then said that it is over.
+    /// Whether the stream has said that it is over.
     pub fn is_done(&self) -> bool {
-        self.format().events.as_ref().is_some_and(EventScanner::is_done) && self.amount().is_some()
+        self.format().events.as_ref().is_some_and(EventScanner::is_done)
     }
 
     /// Whether the body could not be decompressed to its end.
@@ -87,7 +92,7 @@ impl BodyScanner {
         self.has_failed
     }
 
-    fn format(&self) -> &Format {
+    fn format(&self) -> &Format<S> {
         match &self.input {
             Input::Plain(format) => format,
             Input::Gzip(decoder) => decoder.get_ref(),
@@ -95,8 +100,15 @@ impl BodyScanner {
     }
 }
 
-impl Format {
-    fn scan(&mut self, bytes: &[u8]) {
+impl<S: Sink> Format<S> {
+    fn scan(&mut self, mut bytes: &[u8]) {
+        while !self.mark.is_empty() && !bytes.is_empty() {
+            (self.mark, bytes) = if self.mark[0] == bytes[0] {
+                (&self.mark[1..], &bytes[1..])
+            } else {
+                (&[][..], bytes)
+            };
+        }
         match &mut self.events {
             Some(events) => events.scan(bytes, &mut self.json),
             None => self.json.scan(bytes),
@@ -104,7 +116,7 @@ impl Format {
     }
 }
 
-impl Write for Format {
+impl<S: Sink> Write for Format<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.scan(bytes);
         Ok(bytes.len())

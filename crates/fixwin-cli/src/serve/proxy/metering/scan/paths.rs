@@ -1,63 +1,80 @@
-/// A stream's events wrap the object that a plain response has at its top: Anthropic's in
-/// `message`, and those of OpenAI's Responses API in `response`.
-const WRAPPERS: [&str; 2] = ["message", "response"];
+/// A step that stands for any name, unless another path has that name.
+pub const ANY: &str = "*";
+/// A step that stands for each element of an array.
+pub const ELEMENT: &str = "[]";
 
-/// A meter's paths as a tree of fields, and the last value of each path.
-pub struct Paths {
-    fields: Vec<Field>,
-    values: Vec<Option<u64>>,
+/// Paths into JSON as a tree of fields, with a tag where each ends.
+#[derive(Debug)]
+pub struct Paths<T> {
+    fields: Vec<Field<T>>,
 }
 
 /// A place in the tree.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub struct FieldId(usize);
 
-#[derive(Default)]
-struct Field {
-    children: Vec<(String, FieldId)>,
-    /// The position of the path that ends here.
-    path: Option<usize>,
+impl FieldId {
+    pub const ROOT: Self = Self(0);
 }
 
-impl Paths {
-    pub const ROOT: FieldId = FieldId(0);
+#[derive(Debug)]
+struct Field<T> {
+    children: Vec<(String, FieldId)>,
+    any: Option<FieldId>,
+    element: Option<FieldId>,
+    tag: Option<T>,
+}
 
-    pub fn new(paths: &[Vec<String>]) -> Self {
-        let mut tree = Self { fields: vec![Field::default()], values: vec![None; paths.len()] };
-        // A field belongs to one path only, and the wrapped forms come last. So a policy that lists
-        // both `usage.x` and `message.usage.x` still counts that figure once.
-        for wrapper in [None].into_iter().chain(WRAPPERS.map(Some)) {
-            for (position, path) in paths.iter().enumerate() {
-                let names = wrapper.into_iter().chain(path.iter().map(String::as_str));
-                let end = names.fold(Self::ROOT, |parent, name| tree.add_child(parent, name));
-                tree.fields[end.0].path = Some(position);
-            }
-        }
-        tree
+impl<T> Default for Paths<T> {
+    fn default() -> Self {
+        Self { fields: vec![Field::new()] }
+    }
+}
+
+impl<T> Field<T> {
+    fn new() -> Self {
+        Self { children: Vec::new(), any: None, element: None, tag: None }
+    }
+}
+
+impl<T: Copy> Paths<T> {
+    /// A field has one tag, which is the last that it was given.
+    pub fn add<'a>(&mut self, steps: impl IntoIterator<Item = &'a str>, tag: T) {
+        let end = steps.into_iter().fold(FieldId::ROOT, |parent, step| self.add_step(parent, step));
+        self.fields[end.0].tag = Some(tag);
     }
 
     pub fn child(&self, parent: FieldId, name: &[u8]) -> Option<FieldId> {
-        let mut children = self.fields[parent.0].children.iter();
-        children.find(|(known, _)| known.as_bytes() == name).map(|(_, child)| *child)
+        self.fields[parent.0].named(name).or(self.fields[parent.0].any)
     }
 
-    /// Keeps `value`, if a path ends at `field`.
-    pub fn set(&mut self, field: FieldId, value: u64) {
-        if let Some(position) = self.fields[field.0].path {
-            self.values[position] = Some(value);
+    pub fn element(&self, array: FieldId) -> Option<FieldId> {
+        self.fields[array.0].element
+    }
+
+    pub fn tag(&self, field: FieldId) -> Option<T> {
+        self.fields[field.0].tag
+    }
+
+    fn add_step(&mut self, parent: FieldId, step: &str) -> FieldId {
+        let (new, parent) = (FieldId(self.fields.len()), &mut self.fields[parent.0]);
+        let child = match step {
+            ANY => *parent.any.get_or_insert(new),
+            ELEMENT => *parent.element.get_or_insert(new),
+            name => parent.named(name.as_bytes()).unwrap_or_else(|| {
+                parent.children.push((name.to_owned(), new));
+                new
+            }),
+        };
+        if child.0 == new.0 {
+            self.fields.push(Field::new());
         }
+        child
     }
+}
 
-    pub fn sum(&self) -> Option<u64> {
-        self.values.iter().flatten().copied().reduce(u64::saturating_add)
-    }
-
-    fn add_child(&mut self, parent: FieldId, name: &str) -> FieldId {
-        self.child(parent, name.as_bytes()).unwrap_or_else(|| {
-            let child = FieldId(self.fields.len());
-            self.fields.push(Field::default());
-            self.fields[parent.0].children.push((name.to_owned(), child));
-            child
-        })
+impl<T> Field<T> {
+    fn named(&self, name: &[u8]) -> Option<FieldId> {
+        self.children.iter().find(|(known, _)| known.as_bytes() == name).map(|(_, child)| *child)
     }
 }

@@ -3,13 +3,13 @@ use super::*;
 const EVENTS: &str = "text/event-stream; charset=utf-8";
 const JSON: &str = "application/json";
 
-fn scanner(content_type: &str, encoding: &str, paths: &[&str]) -> Option<BodyScanner> {
+fn scanner(content_type: &str, encoding: &str, paths: &[&str]) -> Option<BodyScanner<Sum>> {
     let headers = HeaderMap::from_iter([
         (CONTENT_TYPE, content_type.parse().unwrap()),
         (CONTENT_ENCODING, encoding.parse().unwrap()),
     ]);
     let steps = |path: &&str| path.split('.').map(str::to_owned).collect::<Vec<_>>();
-    BodyScanner::new(&headers, &paths.iter().map(steps).collect::<Vec<_>>())
+    BodyScanner::new(&headers, false, Sum::scanner(&Vec::from_iter(paths.iter().map(steps)), false))
 }
 
 /// The amount in `body`, which must be the same in pieces of any size.
@@ -18,7 +18,7 @@ fn amount(content_type: &str, paths: &[&str], body: &str) -> Option<u64> {
     let in_pieces_of = |size| {
         let mut scanner = scanner(content_type, "identity", paths)?;
         body.as_bytes().chunks(size).for_each(|piece| scanner.scan(piece));
-        scanner.amount()
+        scanner.sink().amount()
     };
     let whole = in_pieces_of(usize::MAX);
     (1..20).for_each(|size| assert_eq!(in_pieces_of(size), whole, "in pieces of {size}"));
@@ -92,6 +92,6 @@ fn nesting_and_names_may_be_of_any_size() {
 fn gzip_that_breaks_is_a_failure_and_other_encodings_are_not_read() {
     let mut broken = scanner(JSON, "gzip", &["n"]).unwrap();
     broken.scan(b"{\"n\":7, \"but\":\"this is not gzip\"}");
-    assert!(broken.has_failed() && broken.amount().is_none());
+    assert!(broken.has_failed() && broken.sink().amount().is_none());
     assert!(scanner(JSON, "br", &["n"]).is_none());
 }

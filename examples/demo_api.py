@@ -5,6 +5,7 @@ Usage: python3 examples/demo_api.py PORT
 
 import json
 import sys
+from email import message_from_string
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs
@@ -21,8 +22,19 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.log_in(body)
 
+    def field(self, form: str, name: str) -> list:
+        """The values that a URL-encoded or multipart form has for `name`."""
+        message = message_from_string(f"Content-Type: {self.headers['Content-Type']}\n\n{form}")
+        if not message.is_multipart():
+            return parse_qs(form).get(name, [])
+        return [
+            part.get_payload()
+            for part in message.get_payload()
+            if part.get_param("name", header="Content-Disposition") == name
+        ]
+
     def log_in(self, form: str) -> None:
-        if parse_qs(form).get("password") == ["secret"]:
+        if self.field(form, "password") == ["secret"]:
             self.reply(HTTPStatus.OK, {"message": "welcome"})
         else:
             self.reply(HTTPStatus.UNAUTHORIZED, {"message": "wrong password"})

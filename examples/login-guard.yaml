@@ -8,6 +8,9 @@ rules:
     window: 1m
     per: ip
     when: &login { path: [/login, /login.*], method: POST } # Rails routes /login.json to /login
+    # A right login and a fault of the server are free. If your application answers a wrong password
+    # with one of these statuses, take that one out.
+    free_statuses: &free [2xx, 302, 303, 5xx]
     # By address and not by account, or a stranger could lock an account's owner out.
     ban: [1m, 10m, 1h]
   - name: login-day
@@ -15,13 +18,15 @@ rules:
     window: 1d
     per: ip
     when: *login
+    free_statuses: *free
   # Many addresses against one account. The limit is above what one address may try in a day.
   - name: login-account
     limit: 120
     window: 1h
     per: body.email # the name of your form's field
     when: *login
-    missing: refuse # or a padded, compressed or multipart body would skip this rule
+    free_statuses: *free
+    missing: refuse # a login without that field gets a 400
   # Rails and others prefer ?email= to the body's field, which could then be a decoy.
   - name: login-by-query
     limit: 0

@@ -14,9 +14,9 @@ COPY --from=build /built/bin/fixwin /usr/local/bin/fixwin
 # A new volume takes its owner from this folder.
 COPY --from=build --chown=nonroot:nonroot /empty /var/lib/fixwin
 VOLUME /var/lib/fixwin
-ENV FIXWIN_STORE=file:/var/lib/fixwin/counts
-# For a node on Redis. Unlike --state-dir, this lets it start with a warning if the folder is read-only.
-ENV STATE_DIRECTORY=/var/lib/fixwin/state
+# It holds the counts and the admin token, which `docker exec CONTAINER fixwin token` prints.
+# Unlike --state-dir, this lets a node on Redis start with a warning if the folder is read-only.
+ENV STATE_DIRECTORY=/var/lib/fixwin
 # A container's loopback cannot be reached from outside it.
 ENV FIXWIN_LISTEN=0.0.0.0:8080
 EXPOSE 8080

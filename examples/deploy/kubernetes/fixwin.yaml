@@ -12,14 +12,15 @@ data:
         window: 1m
         per: ip
 ---
+# A StatefulSet, so that a pod that is replaced finds what it counted while Redis was down.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: fixwin
 spec:
   replicas: 2
-  strategy:
-    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  serviceName: fixwin
+  podManagementPolicy: Parallel
   selector:
     matchLabels: { app: fixwin }
   template:
@@ -30,6 +31,7 @@ spec:
       # Longer than --drain-delay and --drain-timeout together, so that no drain is killed.
       terminationGracePeriodSeconds: 40
       automountServiceAccountToken: false
+      securityContext: { fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch }
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -65,7 +67,8 @@ spec:
             httpGet: { path: /healthz, port: http }
           resources:
             requests: { cpu: 100m, memory: 128Mi }
-            limits: { memory: 512Mi }
+            # Room for the bounds under "Memory" in docs/deployment.md.
+            limits: { memory: 1Gi }
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532
@@ -76,14 +79,17 @@ spec:
           volumeMounts:
             # The whole folder: a file that is mounted with subPath never sees an edit.
             - { name: policy, mountPath: /etc/fixwin, readOnly: true }
-            # The image's state folder is in here. It holds what the node counts while Redis is down.
+            # The image's state folder. It holds what the node counts while Redis is down.
             - { name: state, mountPath: /var/lib/fixwin }
       volumes:
         - name: policy
           configMap: { name: fixwin }
-        # It outlasts a crash, but not the pod.
-        - name: state
-          emptyDir: {}
+  volumeClaimTemplates:
+    - metadata: { name: state }
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: 1Gi }
 ---
 apiVersion: v1
 kind: Service

@@ -225,3 +225,42 @@ test("a reset in an outage says what it did", async (t) => {
   await panel(page, "account").getByText("The store is down, so the count is not known").waitFor();
   assert.deepEqual(await checks(1, { account: "acme" }), [200]);
 });
+
+test("money is written and typed in its currency, and a cap on requests in flight has no window", async (t) => {
+  const { page, post, statuses } = await open(t, `
+meters: { money: { currency: USD, estimate: 0.25 USD } }
+rules:
+  - { name: budget, limit: 0.50 USD, window: 3660d, per: account, meter: money }
+  - { name: total, limit: 1_000 USD, window: 3660d, meter: money }
+  - { name: streams, concurrent: 2, per: account }
+  - { name: server, concurrent: 10 }`);
+  const attributes = { account: "acme" };
+  assert.deepEqual(await statuses(3, "/v1/check", { attributes }), [200, 200, 429]);
+  await page.getByText("Shared counter: 0.50 USD of 1,000 USD; resets").waitFor();
+  await page.getByText("Shared counter: 2 of 10 in flight", { exact: true }).waitFor();
+
+  const [budget, streams] = [panel(page, "budget"), panel(page, "streams")];
+  await lookUp(page, "account", "acme");
+  await budget.getByText("0.50 USD of 0.50 USD used, and 0 USD left until").waitFor();
+  await budget.getByText("limit of 0.50 USD from the rule").waitFor();
+  await budget.getByText("over the limit, at 0.50 USD of 0.50 USD").waitFor();
+  for (const amount of ["5", "5 EUR", "1,5 USD", "0.0000001 USD"]) {
+    await confirm(budget, "Top up", { amount });
+    await page.getByText("Write a sum such as 50 USD").waitFor();
+    await page.click("#cancel");
+  }
+  assert.match((await act(budget, "Top up", { amount: "1.005 usd" }))[1], /top-up of 1\.005 USD/);
+  await budget.getByText("0.50 USD of 1.505 USD used").waitFor();
+  await act(budget, "Set limit", { amount: "900,000,000.000001 USD" });
+  await page.locator("#adjustments").getByText("own limit of 900,000,000.000001 USD").waitFor();
+  assert.match(await (await post("/v1/lookup", { rule: "budget", attributes })).text(), /"limit":900000001005001,/);
+
+  assert.deepEqual(await statuses(1, "/v1/check", { attributes }), [429]);
+  await lookUp(page, "account", "acme");
+  await streams.getByText("2 of 2 in flight, and 0 left", { exact: true }).waitFor();
+  await streams.getByText("too many requests at once, at 2 of 2").waitFor();
+  assert.deepEqual(await streams.getByRole("button").allTextContents(), ["Reset…", "Set limit…"]);
+  assert.equal((await post("/v1/adjustments", { rule: "streams", attributes, extra: 1 })).status, 400);
+  await act(streams, "Set limit", { amount: "3" });
+  await streams.getByText("2 of 3 in flight").waitFor();
+});

@@ -67,6 +67,8 @@ pub struct AdjustmentBody {
     key: Option<String>,
     limit: Option<u64>,
     extra: Option<u64>,
+    /// That of the rule's meter, such as `USD`. `limit` and `extra` are then millionths of it.
+    currency: Option<String>,
     /// A value that may be a secret is a short digest.
     block: Option<BTreeMap<String, Vec<String>>>,
     /// Of a ban: how many offences led to it.
@@ -180,6 +182,9 @@ impl NewAdjustmentBody {
             (None, Some(Amount(0)), None) => return Err(bad("extra: it is at least 1".into())),
             (None, Some(Amount(extra)), None) => {
                 let charge = charge()?;
+                if charge.rule.is_concurrent() {
+                    return Err(bad("extra: this rule has no window; set a limit instead".into()));
+                }
                 let window_end = node.engine.admin().window_end(&charge);
                 until = Some(until.map_or(window_end, |until| until.min(window_end)));
                 Change::Extra { counter: Counter::of(&charge), extra }
@@ -218,11 +223,13 @@ impl AdjustmentBody {
         let secs = |millis: u64| Timestamp::from_millis(millis).as_secs_ceil();
         let (policy, counter) = (node.engine.policy(), adjustment.counter());
         let name_of = |id: &str| policy.rule_by_id(id).map_or(id, |rule| rule.name()).to_owned();
+        let meter = counter.and_then(|it| policy.rule_by_id(&it.rule)?.meter.clone());
         let body = Self {
             id: adjustment.id.clone(),
             rule: counter.map(|counter| name_of(&counter.rule)),
             label: counter.map(|counter| counter.label.clone()),
             key: counter.and_then(|it| it.key.map(listed::hex)),
+            currency: meter.and_then(|meter| meter.currency.clone()),
             note: adjustment.note.clone(),
             created: adjustment.created / 1000,
             until: adjustment.expires.map(secs),

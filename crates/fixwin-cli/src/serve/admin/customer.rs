@@ -52,6 +52,10 @@ struct CustomerCounter {
     rule: String,
     description: String,
     shadow: bool,
+    /// That of the rule's meter, such as `USD`. The amounts are then millionths of it.
+    currency: Option<String>,
+    /// Whether the rule caps the requests in flight.
+    concurrent: bool,
     /// The key's digest, or null for a counter that everybody shares.
     key: Option<String>,
     /// The key as pages show it.
@@ -213,6 +217,8 @@ impl CustomerCounter {
             rule: under.rule.label().to_owned(),
             description: under.describe(),
             shadow: charge.rule().is_shadow(),
+            currency: under.rule.meter.as_ref().and_then(|meter| meter.currency.clone()),
+            concurrent: under.rule.is_concurrent(),
             key: key.map(listed::hex),
             label: charge.key_label(),
             used: usage.map(|usage| usage.used()),

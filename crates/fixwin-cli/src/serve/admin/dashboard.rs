@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use fixwin::policy::PlannedCharge;
-use fixwin::policy::{CounterKey, Detail, Shown};
+use fixwin::policy::{CounterKey, Detail, Plan, PlannedCharge, Shown};
 use fixwin::{Engine, OnStoreError};
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -71,8 +70,9 @@ async fn rule_data(engine: &Engine, TrackedRule { source, rule, stats }: &Tracke
     let is_of_policy = *source == RuleSource::Policy;
     let mut shared = None;
     if is_of_policy && rule.has_shared_counter() {
-        let limit = engine.admin().limit_of(&PlannedCharge::new(rule, CounterKey::Shared));
-        let decision = engine.store().peek(&[rule.rule.shared().limit(limit)]).await;
+        let mut plan = Plan::default();
+        plan.push(PlannedCharge::new(rule, CounterKey::Shared));
+        let decision = engine.peek(&plan).await;
         shared = decision.usages().first().map(|usage| UsageBody::new(rule.name(), usage));
     }
     let most_refused = stats.most_refused.lock().top(MAX_KEYS).into_iter().map(|offender| {
@@ -84,6 +84,8 @@ async fn rule_data(engine: &Engine, TrackedRule { source, rule, stats }: &Tracke
         "description": SourcedRule { source: *source, rule }.describe(),
         "per": is_of_policy.then(|| rule.key_names()),
         "shadow": rule.rule.is_shadow(),
+        "currency": rule.meter.as_ref().and_then(|meter| meter.currency.clone()),
+        "concurrent": rule.is_concurrent(),
         "totals": stats.totals(),
         "history": stats.history(),
         "shared": shared,

@@ -2,7 +2,7 @@
 
 import { fill, find, html } from "../dom.js";
 import { NoAnswer, call } from "./admin.js";
-import { condition, effect, messageOf, terms, whom } from "./words.js";
+import { condition, effect, messageOf, millionths, terms, whom } from "./words.js";
 
 /** Fires `change` after each attempt at a change, since even one that failed may have had an effect. */
 export const changes = new EventTarget();
@@ -17,9 +17,11 @@ const cancel = find("#cancel", HTMLButtonElement);
  * @param {CustomerQuery["attributes"]} attributes
  */
 export function reset(counter, attributes) {
+  const ofCount = counter.key ? "Its count goes to 0, and any ban is lifted." : "Every client shares this counter. Its count goes to 0 for all of them.";
+  const ofSlots = "All its slots are freed. A request that a node is still serving takes its slot again within 5 s.";
   ask({
     question: `Reset ${whom(counter)}?`,
-    consequence: counter.key ? "Its count goes to 0, and any ban is lifted." : "Every client shares this counter. Its count goes to 0 for all of them.",
+    consequence: counter.concurrent ? ofSlots : ofCount,
     verb: "Reset",
     async run() {
       /** @type {{ message: string }} */
@@ -38,8 +40,12 @@ export function topUp(counter, attributes) {
     question: `Top up ${whom(counter)}?`,
     consequence: "The amount is added to its limit until this window ends.",
     verb: "Top up",
-    fields: [amountField("Amount", 1), noteField()],
-    run: ({ amount, ...rest }) => adjust({ ...address(counter, attributes), extra: Number(amount), ...rest }),
+    fields: [amountField("Amount", 1, counter), noteField()],
+    run({ amount, ...rest }) {
+      const extra = unitsIn(amount, counter);
+      if (!extra) throw new Error("A top-up must be more than 0.");
+      return adjust({ ...address(counter, attributes), extra, ...rest });
+    },
   });
 }
 
@@ -52,8 +58,8 @@ export function setLimit(counter, attributes) {
     question: `Set the limit of ${whom(counter)}?`,
     consequence: "It takes the place of the policy's limit, and of any earlier limit of its own.",
     verb: "Set limit",
-    fields: [amountField("Limit", 0), durationField(), noteField()],
-    run: ({ amount, ...rest }) => adjust({ ...address(counter, attributes), limit: Number(amount), ...rest }),
+    fields: [amountField(counter.concurrent ? "Requests at once" : "Limit", 0, counter), durationField(), noteField()],
+    run: ({ amount, ...rest }) => adjust({ ...address(counter, attributes), limit: unitsIn(amount, counter), ...rest }),
   });
 }
 
@@ -113,10 +119,21 @@ async function adjust(body) {
 }
 
 /**
+ * @param {string} text what was typed into an `amountField`
+ * @param {CustomerCounter} counter
+ */
+const unitsIn = (text, { currency }) => (currency ? millionths(text, currency) : Number(text));
+
+/**
  * @param {string} label
  * @param {number} min
+ * @param {CustomerCounter} counter
  */
-const amountField = (label, min) => html("label", {}, label, html("input", { type: "number", name: "amount", min, required: "" }));
+function amountField(label, min, { currency }) {
+  const common = { name: "amount", required: "" };
+  return html("label", {}, label, html("input", currency ? { type: "text", placeholder: `50 ${currency}`, ...common } : { type: "number", min, ...common }));
+}
+
 const durationField = () => html("label", {}, "For how long (optional)", html("input", { type: "text", name: "for", placeholder: "30d" }));
 const noteField = () => html("label", {}, "Note (optional)", html("input", { type: "text", name: "note" }));
 

@@ -3,6 +3,7 @@
 const TOKEN = "fixwin-admin-token";
 const READ_TIMEOUT_MS = 4000;
 const CHANGE_TIMEOUT_MS = 15_000;
+const AMOUNTS = new Set(["used", "remaining", "limit", "policy_limit", "extra"]);
 
 export class Unauthorized extends Error {}
 
@@ -29,8 +30,27 @@ export function setToken(token) {
  */
 export async function call(method, path, body) {
   const signal = AbortSignal.timeout(method === "GET" ? READ_TIMEOUT_MS : CHANGE_TIMEOUT_MS);
-  const response = await send(path, { method, body: JSON.stringify(body), signal });
-  return response.json().catch(noAnswer);
+  const response = await send(path, { method, body: body && toJson(body), signal });
+  return response.text().then(fromJson).catch(noAnswer);
+}
+
+/**
+ * As `JSON.stringify`, but a field may be a BigInt.
+ * @param {object} body
+ */
+function toJson(body) {
+  const given = Object.entries(body).filter(([, value]) => value !== undefined);
+  return `{${given.map(([name, value]) => `${JSON.stringify(name)}:${typeof value === "bigint" ? value : JSON.stringify(value)}`).join()}}`;
+}
+
+/**
+ * As `JSON.parse`, but an amount stays its digits. Older browsers give no `source`, and are exact up to the highest limit.
+ * @param {string} text
+ */
+function fromJson(text) {
+  /** @type {(name: string, value: unknown, context?: { source?: string }) => unknown} */
+  const keepDigits = (name, value, context) => (typeof value === "number" && AMOUNTS.has(name) ? (context?.source ?? String(value)) : value);
+  return JSON.parse(text, keepDigits);
 }
 
 /**

@@ -3,10 +3,16 @@
 import { html, row } from "../dom.js";
 import { figure } from "../format.js";
 import { endButton, filledIn, reset, setLimit, topUp } from "./actions.js";
-import { effect, terms, time, timeRange, whom } from "./words.js";
+import { amount, effect, terms, time, timeRange, whom } from "./words.js";
 
 /** @type {Record<string, string>} */
-const REASONS = { limit: "over the limit", ban: "banned", newcomers: "too many newcomers", cost_above_limit: "costs more than the limit" };
+const REASONS = {
+  limit: "over the limit",
+  ban: "banned",
+  newcomers: "too many newcomers",
+  cost_above_limit: "costs more than the limit",
+  concurrent: "too many requests at once",
+};
 
 /** @typedef {CustomerQuery["attributes"]} Given */
 
@@ -16,7 +22,9 @@ const REASONS = { limit: "over the limit", ban: "banned", newcomers: "too many n
  * @param {(more: Given) => void} refine looks the client up again, with more attributes
  */
 export function counterPanel(counter, attributes, refine) {
-  const buttons = Object.entries({ "Reset…": reset, "Top up…": topUp, "Set limit…": setLimit }).map(([text, action]) => {
+  // A top-up ends with the window, and a cap on requests in flight has none.
+  const actions = { "Reset…": reset, ...(!counter.concurrent && { "Top up…": topUp }), "Set limit…": setLimit };
+  const buttons = Object.entries(actions).map(([text, action]) => {
     const button = html("button", { type: "button" }, text);
     button.addEventListener("click", () => action(counter, attributes));
     return button;
@@ -31,21 +39,22 @@ export function counterPanel(counter, attributes, refine) {
     ...(counter.needs.length ? [askFor(counter.needs, refine)] : []),
     html("ul", {}, ...limitSources(counter)),
     html("div", { class: "fields" }, ...buttons),
-    refusalsTable(counter.refusals),
+    refusalsTable(counter),
   );
 }
 
 /** @param {CustomerCounter} counter */
-function use({ used, limit, reset }) {
+function use({ used, limit, reset, currency, concurrent }) {
   if (used === null || reset === null) return html("p", { class: "error" }, "The store is down, so the count is not known.");
-  if (limit === null) return html("p", {}, html("strong", {}, `${figure(used)} used`), ` until ${time(reset)}`);
-  const left = Math.max(0, limit - used);
+  const [state, until] = concurrent ? ["in flight", ""] : ["used", ` until ${time(reset)}`];
+  if (limit === null) return html("p", {}, html("strong", {}, `${amount(used, currency)} ${state}`), until);
+  const left = BigInt(used) < BigInt(limit) ? BigInt(limit) - BigInt(used) : 0n;
   return html(
     "label",
     { class: left ? "" : "full" },
-    html("strong", {}, `${figure(used)} of ${figure(limit)} used`),
-    `, and ${figure(left)} left until ${time(reset)}`,
-    html("progress", { value: limit ? used : 1, max: limit || 1 }),
+    html("strong", {}, `${amount(used, currency)} of ${amount(limit, currency)} ${state}`),
+    `, and ${amount(left, currency)} left${until}`,
+    html("progress", limit === "0" ? { value: 1, max: 1 } : { value: used, max: limit }),
   );
 }
 
@@ -80,17 +89,17 @@ function askFor(names, refine) {
 }
 
 /** @param {CustomerCounter} counter */
-function limitSources({ source, needs, policy_limit, override_when, adjustments }) {
+function limitSources({ source, needs, policy_limit, override_when, adjustments, currency }) {
   const origin = override_when ? `the override for when ${override_when}` : "the rule";
-  const ofPolicy = source === "own_limit" || needs.length ? [] : [html("li", {}, `limit of ${figure(policy_limit)} from ${origin}`)];
+  const ofPolicy = source === "own_limit" || needs.length ? [] : [html("li", {}, `limit of ${amount(policy_limit, currency)} from ${origin}`)];
   return [...ofPolicy, ...adjustments.map((it) => html("li", {}, `${effect(it)}, ${terms(it)} `, endButton(it)))];
 }
 
-/** @param {Refusals[]} refusals */
-function refusalsTable(refusals) {
+/** @param {CustomerCounter} counter */
+function refusalsTable({ refusals, currency }) {
   if (!refusals.length) return html("p", { class: "note" }, "This node remembers no refusal.");
   const rows = refusals.map(({ first, last, count, reason, shadow, used, limit }) => {
-    const why = `${REASONS[reason] ?? reason}, at ${figure(used)} of ${figure(limit)}${shadow ? ", in shadow" : ""}`;
+    const why = `${REASONS[reason] ?? reason}, at ${amount(used, currency)} of ${amount(limit, currency)}${shadow ? ", in shadow" : ""}`;
     return row(timeRange(first, last), figure(count), why);
   });
   const heads = ["Refused on this node", "Times", "Why"].map((head) => html("th", {}, head));

@@ -3,7 +3,7 @@
 import { html, isInUse, row, svg, update } from "../dom.js";
 import { figure, percent } from "../format.js";
 import { keyButton } from "./customer.js";
-import { time } from "./words.js";
+import { amount, time } from "./words.js";
 
 const SECONDS = 120;
 const TOP = 16;
@@ -48,7 +48,7 @@ function ruleCard(rule, now) {
     html("div", { class: "bar" }, html("h2", {}, rule.name), html("p", { class: "note" }, ...legend)),
     html("p", { class: "note" }, rule.description),
     allowed + refused ? chart(rule.history) : html("p", { class: "note" }, "This rule has counted no request yet."),
-    ...(rule.shared ? [sharedCounter(rule.shared, now)] : []),
+    ...(rule.shared ? [sharedCounter(rule.shared, rule, now)] : []),
     ...(rule.most_refused.length ? [mostRefused(rule)] : []),
   );
 }
@@ -77,13 +77,16 @@ function chart(history) {
 
 /**
  * @param {CounterState} counter
+ * @param {RuleData} rule
  * @param {number} now
  */
-function sharedCounter({ used, limit, remaining, reset }, now) {
+function sharedCounter({ used, limit, remaining, reset }, { currency, concurrent }, now) {
   const seconds = Math.max(0, Math.ceil(reset - now / 1000));
   const when = seconds < 120 ? `in ${seconds} s` : `at ${time(reset)}`;
-  const state = `Shared counter: ${figure(used)} of ${figure(limit)}${remaining ? "" : ", full"}; resets ${when}`;
-  return html("label", { class: remaining ? "" : "full" }, state, html("progress", { value: used, max: limit || 1 }));
+  const isFull = remaining === "0";
+  const [count, full] = [`${amount(used, currency)} of ${amount(limit, currency)}`, isFull ? ", full" : ""];
+  const state = concurrent ? `${count} in flight${full}` : `${count}${full}; resets ${when}`;
+  return html("label", { class: isFull ? "full" : "" }, `Shared counter: ${state}`, html("progress", { value: used, max: limit === "0" ? 1 : limit }));
 }
 
 /** @param {RuleData} rule */

@@ -1,3 +1,6 @@
+/** The digits of a whole number. Beside a `currency`, it is millionths of that. */
+type Amount = string;
+
 /** The answer of `dashboard/data`. */
 interface NodeData {
   now_ms: number;
@@ -24,6 +27,9 @@ interface RuleData {
   /** Null for a rule from an Envoy file. */
   per: string[] | null;
   shadow: boolean;
+  currency: string | null;
+  /** Whether it caps the requests in flight. */
+  concurrent: boolean;
   totals: [allowed: number, refused: number];
   history: [allowed: number, refused: number][];
   shared: CounterState | null;
@@ -31,9 +37,9 @@ interface RuleData {
 }
 
 interface CounterState {
-  limit: number;
-  used: number;
-  remaining: number;
+  limit: Amount;
+  used: Amount;
+  remaining: Amount;
   reset: number;
 }
 
@@ -56,17 +62,19 @@ interface CustomerCounter {
   rule: string;
   description: string;
   shadow: boolean;
+  currency: string | null;
+  concurrent: boolean;
   /** Null for a counter that everybody shares. */
   key: string | null;
   label: string;
   /** Null while the store is down. */
-  used: number | null;
+  used: Amount | null;
   reset: number | null;
   /** Null if it depends on the attributes in `needs`. */
-  limit: number | null;
+  limit: Amount | null;
   needs: string[];
   source: "rule" | "override" | "own_limit";
-  policy_limit: number;
+  policy_limit: Amount;
   override_when: string | null;
   adjustments: Adjustment[];
   ban: Adjustment | null;
@@ -81,8 +89,8 @@ interface Refusals {
   count: number;
   reason: string;
   shadow: boolean;
-  used: number;
-  limit: number;
+  used: Amount;
+  limit: Amount;
 }
 
 interface Adjustment {
@@ -91,8 +99,9 @@ interface Adjustment {
   rule: string | null;
   label: string | null;
   key: string | null;
-  limit: number | null;
-  extra: number | null;
+  limit: Amount | null;
+  extra: Amount | null;
+  currency: string | null;
   block: Record<string, string[]> | null;
   offences: number | null;
   shadow: boolean | null;

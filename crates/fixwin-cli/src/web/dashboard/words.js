@@ -1,7 +1,6 @@
-// Times, errors and adjustments in words.
+// Times, amounts, errors and adjustments in words.
 
-import { figure } from "../format.js";
-
+const DECIMALS = 6;
 const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 /** @param {number} seconds since the epoch */
@@ -12,6 +11,31 @@ export const time = (seconds) => moment.format(seconds * 1000);
  * @param {number} last
  */
 export const timeRange = (first, last) => moment.formatRange(first * 1000, Math.max(first, last) * 1000);
+
+/**
+ * `1,000`, or with a currency, 250,000 millionths as `0.25 USD`.
+ * @param {Amount | bigint} units
+ * @param {string | null} currency
+ * @returns {string}
+ */
+export function amount(units, currency) {
+  if (!currency) return BigInt(units).toLocaleString("en");
+  const digits = String(units).padStart(DECIMALS + 1, "0");
+  const fraction = digits.slice(-DECIMALS).replace(/0+$/, "");
+  return `${amount(digits.slice(0, -DECIMALS), null)}${fraction && `.${fraction.padEnd(2, "0")}`} ${currency}`;
+}
+
+/**
+ * The millionths in a sum such as `1,000.25 USD`. As in a policy, only 0 needs no currency.
+ * @param {string} text
+ * @param {string} currency
+ */
+export function millionths(text, currency) {
+  if (text === "0") return 0n;
+  const [, whole, fraction = "", code] = /^(\d{1,9}|\d{1,3}(?:[,_]\d{3}){1,2})(?:\.(\d{1,6}))? *([a-z]{3})$/i.exec(text) ?? [];
+  if (code?.toUpperCase() !== currency) throw new Error(`Write a sum such as 50 ${currency} or 0.25 ${currency}: below a billion, with at most six decimals.`);
+  return BigInt(whole.replace(/\D/g, "") + fraction.padEnd(DECIMALS, "0"));
+}
 
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
@@ -32,9 +56,9 @@ export const condition = (attributes) =>
  * What an adjustment is, such as `top-up of 500`.
  * @param {Adjustment} adjustment
  */
-export function effect({ kind, limit, extra, offences, shadow }) {
-  if (kind === "limit") return `own limit of ${figure(limit ?? 0)}`;
-  if (kind === "extra") return `top-up of ${figure(extra ?? 0)}`;
+export function effect({ kind, limit, extra, currency, offences, shadow }) {
+  if (kind === "limit") return `own limit of ${amount(limit ?? 0n, currency)}`;
+  if (kind === "extra") return `top-up of ${amount(extra ?? 0n, currency)}`;
   if (kind === "ban") return `${shadow ? "shadow ban" : "ban"} (offence ${offences})`;
   return "block";
 }

@@ -61,7 +61,7 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: The proxy finds no amount for {{ $labels.meter }} in some responses.
+          summary: The proxy finds no sure amount for {{ $labels.meter }} in some responses.
 
       - alert: FixwinDecisionLogDropsLines
         expr: rate(fixwin_decision_log_dropped_total[5m]) > 0

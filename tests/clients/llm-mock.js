@@ -1,4 +1,4 @@
-// OpenAI's and Anthropic's APIs, as far as their usage goes.
+// OpenAI's, Anthropic's and Gemini's APIs, as far as their usage goes.
 
 import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
@@ -11,17 +11,21 @@ const CACHE_READ = 4000;
 
 /** @typedef {{ plain: object, events: (object | string)[] }} Forms */
 
-/** @type {Record<string, (output: number, request: string) => Forms>} */
+/**
+ * By the end of the path, in lower case.
+ * @type {Record<string, (output: number, request: string) => Forms>}
+ */
 const ROUTES = {
-  "/v1/chat/completions"(output) {
+  "/chat/completions"(output, request) {
     const usage = { prompt_tokens: INPUT, completion_tokens: output, total_tokens: INPUT + output, prompt_tokens_details: { cached_tokens: 20 } };
-    const chunk = (content) => ({ object: "chat.completion.chunk", choices: [{ index: 0, delta: { content } }], usage: null });
+    const asks = JSON.parse(request).stream_options?.include_usage;
+    const chunk = (content) => ({ object: "chat.completion.chunk", choices: [{ index: 0, delta: { content } }], ...(asks && { usage: null }) });
     return {
       plain: { object: "chat.completion", choices: [{ index: 0, message: { role: "assistant", content: WORDS.join("") } }], usage },
-      events: [...WORDS.map(chunk), { object: "chat.completion.chunk", choices: [], usage }, "[DONE]"],
+      events: [...WORDS.map(chunk), ...(asks ? [{ object: "chat.completion.chunk", choices: [], usage }] : []), "[DONE]"],
     };
   },
-  "/v1/responses"(output) {
+  "/responses"(output) {
     const usage = { input_tokens: INPUT, input_tokens_details: { cached_tokens: 20 }, output_tokens: output, total_tokens: INPUT + output };
     const content = [{ type: "output_text", text: WORDS.join("") }];
     const plain = { object: "response", usage, output: [{ type: "message", role: "assistant", content }] };
@@ -34,7 +38,7 @@ const ROUTES = {
       ],
     };
   },
-  "/v1/messages"(output, request) {
+  "/messages"(output, request) {
     const input = { input_tokens: INPUT, cache_creation_input_tokens: CACHE_WRITE, cache_read_input_tokens: CACHE_READ };
     const message = { type: "message", role: "assistant", content: [], usage: { ...input, output_tokens: 1 } };
     const repeated = request.includes("repeat the input") ? input : {};
@@ -51,14 +55,25 @@ const ROUTES = {
       ],
     };
   },
+  generatecontent(output) {
+    const input = { promptTokenCount: INPUT, cachedContentTokenCount: 20 };
+    const usage = { ...input, candidatesTokenCount: output - 30, thoughtsTokenCount: 30, totalTokenCount: INPUT + output };
+    const chunk = (text, usageMetadata) => ({ candidates: [{ content: { role: "model", parts: [{ text }] } }], usageMetadata });
+    return {
+      plain: chunk(WORDS.join(""), usage),
+      events: [...WORDS.map((text) => chunk(text, { ...input, totalTokenCount: INPUT })), chunk("", usage)],
+    };
+  },
 };
 
 /** A server whose model writes 70 tokens, or 150,000 if it is asked to "spend it all". */
 export function llmMock() {
   return createServer(async (request, response) => {
     const body = await text(request);
-    const { plain, events } = ROUTES[request.url](body.includes("spend it all") ? 150_000 : 70, body);
-    if (!JSON.parse(body).stream) {
+    const [path, query] = request.url.toLowerCase().split("?");
+    const [, route] = Object.entries(ROUTES).find(([end]) => path.endsWith(end));
+    const { plain, events } = route(body.includes("spend it all") ? 150_000 : 70, body);
+    if (!JSON.parse(body).stream && query !== "alt=sse") {
       response.setHeader("content-type", "application/json").end(JSON.stringify(plain));
       return;
     }

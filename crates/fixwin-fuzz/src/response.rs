@@ -63,14 +63,15 @@ fn agrees_with_serde_json(documents: &[Document], line_end: &str) {
     }
 }
 
-/// The last whole number at `path`, in the order of the text, with or without a wrapper.
+/// The last number at `path`, rounded up, in the order of the text, with or without a wrapper.
 fn last_value(documents: &[Document], path: &str) -> Option<u64> {
     let pointer = format!("/{}", path.replace('.', "/"));
     let mut values = documents.iter().flatten().filter_map(|(name, value)| {
         let is_wrapper = name == "message" || name == "response";
         let top = if is_wrapper { value.clone() } else { json!({ name: value }) };
         let number = top.pointer(&pointer)?.as_f64()?;
-        Some(number as u64).filter(|&whole| whole as f64 == number && whole <= Limit::MAX_AMOUNT)
+        Some(number.ceil() as u64)
+            .filter(|&it| number.is_sign_positive() && it <= Limit::MAX_AMOUNT)
     });
     values.next_back()
 }

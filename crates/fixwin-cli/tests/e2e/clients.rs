@@ -33,15 +33,15 @@ fn used(proxy: &Proxied, rule: &str, attributes: serde_json::Value) -> u64 {
 #[test]
 fn examples_give_a_token_one_counter_however_it_is_sent() {
     let bearer = ("authorization", "Bearer abc");
-    for (name, rule, other) in [
-        ("github.yaml", "core", ("authorization", "token abc")),
-        ("llm-gateway.yaml", "requests", ("x-api-key", "abc")),
+    for (name, rule, other, cost) in [
+        ("github.yaml", "core", ("authorization", "token abc"), 1),
+        ("llm-gateway.yaml", "tokens", ("x-api-key", "abc"), 1000),
     ] {
         let proxy = proxied_example(name, "");
         for header in [bearer, other] {
-            assert_eq!(request("GET", &proxy.url("/"), &[header], "").status, 200);
+            assert_eq!(request("POST", &proxy.url("/"), &[header], "").status, 200);
         }
-        assert_eq!(used(&proxy, rule, json!({"auth.token": "abc"})), 2, "{name}");
+        assert_eq!(used(&proxy, rule, json!({"auth.token": "abc"})), 2 * cost, "{name}");
     }
 }
 

@@ -52,7 +52,7 @@ impl Admin<'_> {
     pub fn rules_with_usage(self) -> Vec<Arc<PolicyRule>> {
         let policy = self.engine.policy();
         let kept = policy.rules().iter().filter(|rule| rule.rule.keep.is_some()).cloned();
-        kept.chain(self.engine.retired_rules(&policy)).collect()
+        kept.chain(self.engine.other_kept_rules(&policy)).collect()
     }
 
     /// Up to `count` of the bans in force, or else of the other adjustments, whose ids follow `after`.

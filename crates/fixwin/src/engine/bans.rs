@@ -21,19 +21,19 @@ const MEMORY: Duration = Duration::from_secs(24 * 3600);
 
 impl Engine {
     /// Bans each key that `decision` found over its limit, and says so in the decision. The bans are
-    /// in force on this node at once, and the batches are for the store.
-    pub(super) async fn ban_offenders(&self, plan: &Plan, decision: &mut Decision) -> Vec<Batch> {
-        let mut batches = Vec::new();
+    /// in force on this node at once.
+    pub(super) async fn ban_offenders(&self, plan: &Plan, decision: &mut Decision) {
         for (charge, usage) in plan.charges.iter().zip(decision.usages_mut()) {
+            let mut batches = Vec::new();
             if is_offence(charge, usage)
                 && self.has_adjustments()
                 && self.has_failed_enough(charge, usage).await
                 && let Some(until) = self.ban(charge, &mut batches)
             {
                 usage.delay_until(until);
+                self.submit(batches).await;
             }
         }
-        batches
     }
 
     async fn has_failed_enough(&self, charge: &PlannedCharge, usage: &Usage) -> bool {

@@ -174,11 +174,12 @@ impl Engine {
         self.store().post(batches);
     }
 
-    /// The rules that `policy` has retired, and whose usage is still kept.
-    pub(super) fn retired_rules(&self, policy: &Policy) -> Vec<Arc<PolicyRule>> {
+    /// The rules that `policy` lacks, and whose usage is kept: retired ones, or those of another node.
+    pub(super) fn other_kept_rules(&self, policy: &Policy) -> Vec<Arc<PolicyRule>> {
         let (remembered, now) = (self.shared.rules.0.read(), self.store().now());
         let kept = remembered.iter().filter(|(_, it)| now < it.usage_until);
-        let retired = kept.filter(|(id, it)| it.is_retired_by(id, policy));
-        retired.filter_map(|(id, it)| it.rule(id)).collect()
+        kept.filter(|(id, _)| policy.rule_by_id(id).is_none())
+            .filter_map(|(id, it)| it.rule(id))
+            .collect()
     }
 }

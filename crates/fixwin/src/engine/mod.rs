@@ -2,14 +2,15 @@
 //!
 //! 1. **Plan.** A [`Planner`] turns the request's attributes into charges. An exempt request gets
 //!    none, and a blocked one is marked.
-//! 2. **Admit.** [`Engine::admit`] gives each charge its key's own limit and top-ups, closes those of
-//!    banned keys, and has the store spend them all or none, after a wait if the plan has one. Then it
-//!    bans offenders (`bans`), and lists the keys of kept windows (`usage`).
+//! 2. **Admit.** [`Engine::admit`] gives each charge its key's own limit and top-ups, or a limit of 0
+//!    if the key is banned. The store spends them all or none, after a wait if the plan has one. Then
+//!    the engine lists the keys of kept windows (`usage`), and bans offenders (`bans`).
+//!    [`Engine::decide`] does the same for a request that some other process will finish.
 //! 3. **Finish.** What an allowed request was charged is a `ticket`. A status that is free, true
 //!    amounts and a refund all finish it, once, as one batch for each key. A `receipt` is a ticket as
 //!    text, for any node to finish. Finishing also gives back the `slots` of requests in flight.
 //!
-//! Nothing here knows whether the store is up: `store/resilient` does. `admin` is for operators,
+//! No step waits for a store that is down: see `store/resilient`. `admin` is for operators,
 //! `once` for callers that retry, and `identity` guards the bills against edits of the policy.
 
 mod admin;
@@ -24,6 +25,7 @@ mod usage;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -219,7 +221,7 @@ impl Engine {
             Some(seal) => seal,
             None => Box::pin(self.shared.seals.current(self.store())).await,
         };
-        let mut decision = self.spend(plan, Holder::Receipt).await;
+        let mut decision = self.spend(plan, Holder::Receipt, None).await;
         decision.seal = seal;
         decision
     }
@@ -245,12 +247,12 @@ impl Engine {
         {
             return admission;
         }
-        self.admit_here(plan).await
+        self.admit_here(plan, None).await
     }
 
     #[inline(always)]
-    async fn admit_here(&self, plan: &Plan) -> Admission {
-        let decision = self.spend(plan, Holder::Process).await;
+    async fn admit_here(&self, plan: &Plan, is_asleep: Option<&AtomicBool>) -> Admission {
+        let decision = self.spend(plan, Holder::Process, is_asleep).await;
         Admission { meters: Meters::of(self, plan, &decision), decision }
     }
 
@@ -262,7 +264,7 @@ impl Engine {
         let mut charges = plan.store_charges();
         let bans = self.adjust(plan, &mut charges);
         let mut decision = self.look(plan, &charges).await;
-        explain(plan, &bans, &mut decision);
+        give_reasons(plan, &bans, &mut decision);
         decision
     }
 
@@ -282,13 +284,13 @@ impl Engine {
         if decision.is_allowed() || (plan.wait != Wait::Never && decision.retry_after().is_some()) {
             return None;
         }
-        self.submit(self.ban_offenders(plan, &mut decision).await).await;
+        self.ban_offenders(plan, &mut decision).await;
         self.tell_observers(plan, &decision, start.elapsed());
         Some(decision)
     }
 
     #[inline(always)]
-    async fn spend(&self, plan: &Plan, holder: Holder) -> Decision {
+    async fn spend(&self, plan: &Plan, holder: Holder, is_asleep: Option<&AtomicBool>) -> Decision {
         let mut start = (!self.observers.is_empty()).then(Instant::now);
         if plan.charges.iter().any(|it| matches!(it.action, Action::Record(_) | Action::Refund(_)))
         {
@@ -299,7 +301,7 @@ impl Engine {
         let mut decision = if plan.is_blocked {
             self.blocked()
         } else if plan.wait != Wait::Never || plan.has_slots() {
-            let store = WithSlots::of(self, plan, holder);
+            let store = WithSlots::of(self, plan, holder).telling(is_asleep);
             let held = Box::pin(hold(&store, &charges, |index| plan.max_wait(index))).await;
             // Observers are told the time that the store took, and not the time in the queue.
             start = start.and(Some(held.asked_at));
@@ -309,14 +311,13 @@ impl Engine {
         } else {
             self.store().check_in_store(&charges).await
         };
-        explain(plan, &bans, &mut decision);
+        give_reasons(plan, &bans, &mut decision);
         let took = start.map(|start| start.elapsed());
         if plan.charges.iter().any(|it| !it.rule.ban.is_empty() || it.rule().keep.is_some()) {
-            let mut batches = self.keep_usage(plan, &mut decision);
+            self.submit(self.keep_usage(plan, &mut decision)).await;
             if decision.usages().iter().any(Usage::is_exceeded) {
-                batches.extend(Box::pin(self.ban_offenders(plan, &mut decision)).await);
+                Box::pin(self.ban_offenders(plan, &mut decision)).await;
             }
-            self.submit(batches).await;
         }
         took.into_iter().for_each(|took| self.tell_observers(plan, &decision, took));
         decision
@@ -377,10 +378,16 @@ impl Engine {
     /// For changes whose failure is no reason to refuse a request or to withhold a response.
     async fn submit(&self, batches: Vec<Batch>) {
         if !batches.is_empty()
-            && let Err(error) = Box::pin(self.store().submit(batches, IfDown::Queue)).await
+            && let Err(error) = Box::pin(self.try_submit(batches)).await
         {
             tracing::error!("a change to a count is lost: {error}");
         }
+    }
+
+    async fn try_submit(&self, batches: Vec<Batch>) -> Result<(), StoreError> {
+        let outcome = self.store().submit(batches, IfDown::Queue).await;
+        // Some of them may have been listings, which must then be made again.
+        outcome.inspect_err(|_| self.shared.listed.forget())
     }
 
     // 3. Finish.
@@ -419,11 +426,16 @@ impl Engine {
         if let Some(unknown) = amounts.meter_names().find(|name| !is_known(name)) {
             return Err(SettleError::UnknownMeter(unknown.to_owned()));
         }
-        let retired = |id| self.retired_rules(&policy).into_iter().find(|it| it.rule.id() == id);
+        if receipt.rules().any(|id| policy.rule_of_counters(id).is_none()) {
+            // The node that checked may have a newer policy. Without the store, the last copy must do.
+            let _ = self.read_adjustments().await;
+        }
+        let remembered =
+            |id| self.other_kept_rules(&policy).into_iter().find(|it| it.rule.id() == id);
         let ticket =
-            receipt.ticket(|id| policy.rule_of_counters(id).cloned().or_else(|| retired(id)));
+            receipt.ticket(|id| policy.rule_of_counters(id).cloned().or_else(|| remembered(id)));
         let batches = self.finish(&ticket, amounts);
-        Ok(self.store().submit(batches, IfDown::Queue).await?)
+        Ok(self.try_submit(batches).await?)
     }
 
     /// Ends a receipt by giving back `cost` of the request's units, and that share of its meters'
@@ -595,7 +607,7 @@ struct Banned<'p> {
 
 /// A ban and `missing: refuse` reach the store as a limit of 0, so only the engine knows the reason.
 #[inline]
-fn explain(plan: &Plan, bans: &[Banned<'_>], decision: &mut Decision) {
+fn give_reasons(plan: &Plan, bans: &[Banned<'_>], decision: &mut Decision) {
     for ban in bans {
         let usage = decision.usages_mut().get_mut(ban.position);
         usage

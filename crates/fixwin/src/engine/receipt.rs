@@ -133,6 +133,10 @@ impl Receipt {
         self.body.entries.iter().any(|entry| entry.meter.as_deref() == Some(name))
     }
 
+    pub(super) fn rules(&self) -> impl Iterator<Item = u64> {
+        self.body.entries.iter().map(|entry| entry.counter.rule)
+    }
+
     /// It has no line for a rule that `find` lacks, since its counts went with it.
     pub(super) fn ticket(&self, find: impl Fn(u64) -> Option<Arc<PolicyRule>>) -> Ticket {
         let line = |(position, Entry { counter, meter, charged }): (usize, &Entry)| {
@@ -299,7 +303,7 @@ impl Seals {
         if !self.is_own_stored.swap(true, Relaxed) {
             let own = self.own_at(store.now());
             self.shelf.write(SHARED_KEY, [(SHARED_KEY, Some(own))]);
-            let _ = store.submit(put(&cell_of(own.key.id()), own), IfDown::Queue).await;
+            let _ = store.submit(put(row(&cell_of(own.key.id()), own)), IfDown::Queue).await;
         }
         self.own.key
     }
@@ -316,12 +320,14 @@ impl Seals {
             return Ok(*shared);
         }
         let own = self.own_at(store.now());
-        store.submit(put(SHARED_KEY, own), IfDown::Fail).await?;
+        store.submit(put(row(SHARED_KEY, own).unless_present()), IfDown::Fail).await?;
         // Read from the store itself, because in an outage a node would be told its own row.
         let json = store.store().get(Table::Cells, SHARED_KEY.as_bytes()).await?;
         let unreadable = || StoreError::Unavailable("the receipts' key cannot be read".to_owned());
         let shared = parse(json).ok_or_else(unreadable)?;
-        store.submit(put(&cell_of(shared.key.id()), shared), IfDown::Queue).await?;
+        // The node puts back what it wrote last, which must not be a key that was turned down.
+        let cells = [SHARED_KEY, &cell_of(shared.key.id())].map(|cell| put(row(cell, shared)));
+        store.submit(cells.concat(), IfDown::Queue).await?;
         self.shelf.write(SHARED_KEY, [(SHARED_KEY, Some(shared))]);
         Ok(*self.shared.get_or_init(|| shared))
     }
@@ -363,11 +369,12 @@ fn cell_of(id: u32) -> String {
     format!("{SHARED_KEY} {id:08x}")
 }
 
-fn put(cell: &str, seal: StoredSeal) -> Vec<Batch> {
-    let json = serde_json::to_string(&seal).unwrap_or_default();
-    Batch::own([Op::Put {
-        row: Row::new(Table::Cells, cell.as_bytes(), json, None).unless_present(),
-    }])
+fn row(cell: &str, seal: StoredSeal) -> Row {
+    Row::new(Table::Cells, cell.as_bytes(), serde_json::to_string(&seal).unwrap_or_default(), None)
+}
+
+fn put(row: Row) -> Vec<Batch> {
+    Batch::own([Op::Put { row }])
 }
 
 fn parse(json: Option<String>) -> Option<StoredSeal> {

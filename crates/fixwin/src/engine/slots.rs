@@ -7,14 +7,18 @@
 //!   ticket keeps moving the unit to the newest slice, so it expires only if the node dies.
 //! - A request that has a receipt is in the `held` one, whose window is the rule's `hold`.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 
 use super::ticket::Line;
 use super::{Admission, Engine};
 use crate::policy::Plan;
-use crate::policy::wait::Wait;
 use crate::store::Mode;
 use crate::store::change::{Batch, Count, Op};
 use crate::wait::{Queues, WaitingStore};
@@ -38,11 +42,17 @@ pub(super) struct WithSlots<'a> {
     engine: &'a Engine,
     plan: &'a Plan,
     holder: Holder,
+    /// Is set while the request waits for its turn, and so has spent nothing.
+    is_asleep: Option<&'a AtomicBool>,
 }
 
 impl<'a> WithSlots<'a> {
     pub fn of(engine: &'a Engine, plan: &'a Plan, holder: Holder) -> Self {
-        Self { engine, plan, holder }
+        Self { engine, plan, holder, is_asleep: None }
+    }
+
+    pub fn telling(self, is_asleep: Option<&'a AtomicBool>) -> Self {
+        Self { is_asleep, ..self }
     }
 }
 
@@ -51,9 +61,15 @@ impl WaitingStore for WithSlots<'_> {
         self.engine.store().queues()
     }
 
+    async fn sleep(&self, duration: Duration) {
+        self.is_asleep.inspect(|it| it.store(true, Relaxed));
+        self.engine.store().sleep(duration).await;
+    }
+
     /// The store judges one counter, and reads the other in the same check. So only a key that has
     /// slots in both can be spent and then found over its cap.
     async fn ask(&self, charges: &[Charge<'_>], mode: Mode) -> Decision {
+        self.is_asleep.inspect(|it| it.store(false, Relaxed));
         let (mut all, mut positions) = (charges.to_vec(), Vec::new());
         for (position, planned) in self.plan.charges.iter().enumerate() {
             let Some(held) = &planned.rule.held else { continue };
@@ -90,12 +106,23 @@ impl WaitingStore for WithSlots<'_> {
 
 impl Engine {
     /// If the caller hangs up while the store answers, only a task of its own can give a slot back.
-    /// `None` if no task is needed. A waiter gets none, because it must leave its queue with its caller.
+    /// A waiter leaves its queue with its caller. `None` if no task is needed.
     pub(super) async fn admit_in_task(&self, plan: &Plan) -> Option<Admission> {
-        let may_be_cut = plan.wait == Wait::Never && self.store().resilient().is_some();
-        let runtime = Handle::try_current().ok().filter(|_| may_be_cut)?;
+        let runtime = Handle::try_current().ok().filter(|_| self.store().resilient().is_some())?;
         let (engine, plan) = (self.clone(), plan.clone());
-        runtime.spawn(async move { engine.admit_here(&plan).await }).await.ok()
+        let (mut caller, admission) = oneshot::channel();
+        runtime.spawn(async move {
+            let is_asleep = AtomicBool::new(false);
+            let mut admitting = pin!(engine.admit_here(&plan, Some(&is_asleep)));
+            let admitted = poll_fn(|cx| match admitting.as_mut().poll(cx) {
+                Poll::Pending if is_asleep.load(Relaxed) => caller.poll_closed(cx).map(|()| None),
+                admitted => admitted.map(Some),
+            });
+            if let Some(admission) = admitted.await {
+                drop(caller.send(admission));
+            }
+        });
+        admission.await.ok()
     }
 
     /// The batches that move the slots among `lines` to the newest slice.

@@ -21,7 +21,7 @@ use crate::policy::{Plan, PlannedCharge, PolicyRule};
 use crate::schedule::Schedule;
 use crate::store::change::{Batch, Count, Op, SHARED_BATCH_MEMORY};
 use crate::store::rows::{Cursor, Row, Table};
-use crate::{Backend, Charge, Decision, Rule, StoreError, Timestamp};
+use crate::{Backend, Charge, Decision, Limit, Rule, StoreError, Timestamp};
 
 /// A longer value is cut, because a client may choose it and the store holds it for long.
 const MAX_VALUE_BYTES: usize = 512;
@@ -36,7 +36,8 @@ impl Engine {
             // A shadow rule has let the request be served, though it did not fit.
             if is_allowed && usage.is_exceeded() && !counter.is_gate() {
                 batches.extend(Batch::own([Op::correct(Count::at(&counter, at), 0, counter.cost)]));
-                usage.spend(counter.cost, counter.cost);
+                let units = counter.cost.min(Limit::MAX_AMOUNT + 1);
+                usage.spend(units, units);
             }
             // An allowed key that has spent nothing may be settled later. A refused key may have spent
             // before the rule had `keep`.
@@ -201,7 +202,7 @@ impl Export {
         export.require_kept()?;
         // What this node counted in an outage belongs in the export.
         if let Some(resilient) = export.store.resilient() {
-            resilient.outage().map_or(Ok(()), Err)?;
+            resilient.store.outage().map_or(Ok(()), Err)?;
             resilient.deliver_all().await?;
         }
         Ok(export)

@@ -73,7 +73,7 @@ impl Llm {
             let [input, output, cached_input, cache_write] = [MILLION; 4];
             return Some(Price { input, output, cached_input, cache_write });
         }
-        let model = model.to_lowercase();
+        let model = model.trim().to_lowercase();
         let found = self.prices.iter().find(|(pattern, _)| pattern.matches(model.as_bytes()));
         found.map(|(_, price)| *price)
     }

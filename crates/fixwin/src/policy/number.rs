@@ -94,3 +94,37 @@ pub fn grouped(number: u64) -> String {
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scaled_number_is_exact_or_rounded_up() {
+        for (text, decimals, expected) in [
+            ("2.75", 6, (2_750_000, true)),
+            ("0.29", 2, (29, true)),
+            ("40.0", 0, (40, true)),
+            ("7.01", 0, (8, false)),
+            ("4e-5", 6, (40, true)),
+            ("1.5E+3", 0, (1500, true)),
+            ("1e-400", 6, (1, false)),
+            ("0e400", 6, (0, true)),
+            ("999999999.999999", 6, (Limit::MAX_AMOUNT, true)),
+        ] {
+            assert_eq!(scaled(text, decimals), Some(expected), "{text}");
+        }
+        let too_high = ["1e9", "999999999.9999991", "1e400", "1e99999"];
+        for text in ["", ".", "-1", "+1", "1e", "e1", "1.2.3", "NaN", "٣"].iter().chain(&too_high)
+        {
+            assert_eq!(scaled(text, 6), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn money_reads_back() {
+        for sum in ["0 USD", "0.000001 USD", "0.30 USD", "50 USD", "1,234.567 USD"] {
+            assert_eq!(money(amount(sum, Some("USD")).unwrap(), "USD"), sum);
+        }
+    }
+}

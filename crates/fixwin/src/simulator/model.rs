@@ -296,10 +296,10 @@ impl Model {
             self.counters.entry(counter).or_default().was_reset = true;
             let (before, account) =
                 (self.used_in(counter), self.counters.get_mut(&counter).unwrap());
-            account.forgiven += before.most.max(0);
+            account.forgiven += if is_at_rest { before.most.max(0) } else { ENDLESS };
             account.used = account.used
                 + match is_at_rest && first == last {
-                    true => Span { least: -before.least, most: -before.most },
+                    true => Span { least: -before.least.max(0), most: -before.most },
                     false => Span { least: -ENDLESS, most: 0 },
                 };
         }
@@ -313,14 +313,14 @@ impl Model {
     }
 
     /// The nodes have put back the highest counts that they saw, of this window and the last.
-    pub fn lost_data(&mut self, now: u64, was_at_rest: bool) {
+    pub fn lost_data(&mut self, now: u64, was_noticed_in_time: bool) {
         self.has_lost_data = true;
         for counter @ (rule, start, _) in Vec::from_iter(self.counters.keys().copied()) {
             let lowered: i64 = self.corrections(counter, -ENDLESS).map(|it| -it.least.min(0)).sum();
             let (bill, account) = (self.bill(counter), self.counters.get_mut(&counter).unwrap());
             let is_remembered = now + 1000 < start + 2 * rule.millis() || rule == Rule::Sliding;
 
-            let is_whole = was_at_rest && is_remembered && !account.has_lost_a_witness;
+            let is_whole = was_noticed_in_time && is_remembered && !account.has_lost_a_witness;
             let doubt = Span {
                 least: if is_whole { 0 } else { -bill.least.max(0) - ENDLESS },
                 most: if rule == Rule::Leased { ENDLESS } else { lowered + account.forgiven },

@@ -205,7 +205,7 @@ impl Store for Client {
             let counts = Vec::from_iter(schedule.counting_at(time.at).into_iter().map(|period| {
                 let id = CountId { key, rule: charge.rule.id, start: period.start };
                 let units = server.units(id) as u64;
-                seen.record(id, (units, units), now, || Count::of(charge, period));
+                seen.record(id, (units, units), (now, now), || Count::of(charge, period));
                 (period, units)
             }));
             let current = schedule.period_at(time.at);
@@ -218,7 +218,7 @@ impl Store for Client {
                 let count = Count::at(charge, time.at);
                 let before = server.units(count.id) as u64;
                 server.add(count.id, usage.spent() as i64, &count);
-                seen.record(count.id, (before, before + usage.spent()), now, || count);
+                seen.record(count.id, (before, before + usage.spent()), (now, now), || count);
             }
         }
         ready(Ok(decision)).boxed()

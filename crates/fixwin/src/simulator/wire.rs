@@ -121,7 +121,9 @@ impl Wire {
             return Err(unavailable());
         }
         let (fate, dice) = (self.fate(keys[0]), self.dice(keys[0]) >> 16);
-        sleep(Duration::from_millis(dice % 3)).await;
+        if self.store.remote().is_some() {
+            sleep(Duration::from_millis(dice % 3)).await;
+        }
         if is_down() {
             return Err(unavailable());
         }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use fixwin_testkit::Redis;
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, join_all};
 use http::StatusCode;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -283,9 +283,15 @@ impl World {
         let ticket = self.allowed(request, admission.decision(), &self.since(start), true)?;
         self.pause(200).await;
         let (is_free, tokens, start) = (self.below(3) == 0, self.below(60) as u64, self.time());
-        admission
-            .answered(StatusCode::from_u16(if is_free { FREE_STATUS } else { 200 }).unwrap())
-            .await;
+        let status = StatusCode::from_u16(if is_free { FREE_STATUS } else { 200 }).unwrap();
+        if self.below(4) == 0 {
+            // The client hangs up while the store is told.
+            admission.answered(status).now_or_never();
+            sleep(Duration::from_millis(5)).await;
+            self.is_calm = false;
+        } else {
+            admission.answered(status).await;
+        }
         admission.meters().report("tokens", tokens);
         admission.into_meters().finish().await;
         let ending = if is_free {
@@ -463,21 +469,28 @@ impl World {
         // The store forgets which receipts have ended, and a copy that is on its way finds no server.
         self.receipts.retain(|held| held.first_ending.is_none());
         self.network.late_copies.lock().abort_all();
+        // Redis that restarts is down first. One that is flushed is not, and nodes go on for a moment.
+        let (has_restarted, is_busy) = (self.below(2) == 0, self.below(2) == 0);
+        for node in self.nodes.iter().filter(|_| has_restarted) {
+            node.line.cut(Duration::from_secs(60), None);
+        }
         let (part, has_replica) = (self.below(3), self.below(2) == 0);
         match &self.site {
             Site::Simulated(server) => server.lose_data(Digest([part as u8; 15]), has_replica),
             Site::Redis(_, primaries) => primaries[part % primaries.len()].run("FLUSHALL"),
             Site::Disk(_) => return Ok(()),
         }
-        let stays_at_rest = self.below(3) > 0;
+
         self.is_calm = false;
-        if !stays_at_rest {
+        for _ in 0..if is_busy { 3 } else { 0 } {
             self.check().await?;
+        }
+        if is_busy && !has_restarted {
             self.end_receipts().await?;
         }
         self.rest().await?;
         self.streams.lost_data(self.time().0);
-        self.model.lost_data(self.time().0, stays_at_rest);
+        self.model.lost_data(self.time().0, has_restarted || !is_busy);
         self.compare().await.map(drop)
     }
 
@@ -514,7 +527,6 @@ impl World {
         sleep(Duration::from_millis(5 + std::mem::take(&mut self.clock_error))).await;
         for node in &self.nodes {
             node.line.mend();
-            node.engine.sync().await.map_err(|it| format!("a sync failed: {it}"))?;
             node.engine.store().flush().await.map_err(|it| format!("a flush failed: {it}"))?;
         }
         for node in &mut self.nodes {

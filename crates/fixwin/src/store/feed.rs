@@ -45,11 +45,18 @@ impl Feed {
     pub fn shelved(shelf: Shelf, now: Timestamp) -> Arc<Self> {
         let is_complete = !shelf.read::<bool>(STATUS).is_empty();
         let rows = shelf.read::<Row>(ROWS);
-        let expired = rows.iter().filter(|(_, row)| row.has_expired(now));
-        shelf.write(ROWS, expired.map(|(name, _)| (name, None::<Row>)));
         let mut copy = Copy::default();
         rows.iter().for_each(|(_, row)| copy.rows.put(row, Timestamp::default()));
-        Arc::new(Self { copy: Mutex::new(copy), is_complete: is_complete.into(), shelf })
+        let feed = Self { copy: Mutex::new(copy), is_complete: is_complete.into(), shelf };
+        feed.sweep_shelf(now);
+        Arc::new(feed)
+    }
+
+    pub fn sweep_shelf(&self, now: Timestamp) {
+        let _no_publishing = self.copy.lock();
+        let expired =
+            self.shelf.read::<Row>(ROWS).into_iter().filter(|(_, row)| row.has_expired(now));
+        self.shelf.write(ROWS, expired.map(|(name, _)| (name, None::<Row>)));
     }
 
     /// Whether the copy has all that the store had at some time.

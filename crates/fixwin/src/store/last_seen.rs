@@ -44,18 +44,24 @@ struct Seen {
 }
 
 impl LastSeen {
-    /// Notes that this node took the count `id` from `before` to `after`.
+    /// Notes that this node took the count `id` from `before` to `after`, in a call that it made at
+    /// `asked_at` and whose reply it has `at`.
     pub fn record(
         &self,
         id: CountId,
         (before, after): (u64, u64),
-        at: Timestamp,
+        (asked_at, at): (Timestamp, Timestamp),
         count: impl FnOnce() -> Count,
     ) {
         self.note_news();
         let Shard { periods, fallen } = &mut *self.shard(id.key).lock();
         let period = (id.rule, id.start);
         if let Some(seen) = periods.get_mut(&period).and_then(|it| it.counts.get_mut(&id.key)) {
+            // Calls that overlap may be recorded in any order.
+            let is_overtaken = before <= after && after < seen.units && asked_at < seen.at;
+            if is_overtaken {
+                return;
+            }
             if before < seen.units {
                 let highest = fallen.get(&id).map_or(0, |it| it.units).max(seen.units);
                 fallen.insert(id, Seen { units: highest, at });
@@ -71,14 +77,19 @@ impl LastSeen {
 
     /// Notes what `op` left in `count` and in its aside.
     pub fn record_change(&self, op: &Op, count: &Count, left: [u64; 2], at: Timestamp) {
+        // The most that the count and its aside can have held before.
         let before = match *op {
-            Op::Add { units, .. } => left[0].saturating_add_signed(-units),
-            _ => u64::MAX,
+            Op::Add { units, .. } => {
+                [left[0].saturating_add_signed(-units), left[1] + units.min(0).unsigned_abs()]
+            }
+            Op::Take { units, .. } => [left[0].saturating_add(units), 0],
+            Op::Clear { .. } => [left[1]; 2],
+            Op::Restore { .. } | Op::Put { .. } => left,
         };
-        self.record(count.id, (before, left[0]), at, || count.clone());
+        self.record(count.id, (before[0], left[0]), (at, at), || count.clone());
         if !matches!(op, Op::Take { .. }) {
             let id = count.id.aside();
-            self.record(id, (u64::MAX, left[1]), at, || Count { id, ..count.clone() });
+            self.record(id, (before[1], left[1]), (at, at), || Count { id, ..count.clone() });
         }
     }
 
@@ -97,11 +108,11 @@ impl LastSeen {
         self.shards.iter().map(|shard| in_shard(&shard.lock())).sum()
     }
 
-    /// A row for which there is no room is stored as usual, but cannot be put back.
+    /// A row for which no room can be made is stored as usual, but cannot be put back.
     pub fn record_row(&self, row: &Row, now: Timestamp) {
         self.note_news();
         let mut rows = self.rows.lock();
-        if rows.has_room_for(row, now) {
+        if rows.has_room_for(row, now) || rows.drop_stalest_window() {
             rows.put(row, now);
         }
     }

@@ -107,6 +107,7 @@ pub(crate) struct Rows {
 struct Contents {
     rows: BTreeMap<RowKey, Held>,
     last_expiry: Timestamp,
+    last_written: Timestamp,
     bytes: usize,
 }
 
@@ -123,11 +124,20 @@ impl Rows {
         self.bytes < MAX_BYTES || self.get(row.table, &row.key, now).is_some()
     }
 
+    /// Frees the window's table that was last written longest ago, if there is one.
+    pub fn drop_stalest_window(&mut self) -> bool {
+        let windows = self.tables.iter().filter(|(table, _)| matches!(table, Table::Window { .. }));
+        let stalest = windows.min_by_key(|(_, it)| it.last_written).map(|(table, _)| *table);
+        let dropped = stalest.and_then(|table| self.tables.remove(&table));
+        dropped.inspect(|contents| self.bytes -= contents.bytes).is_some()
+    }
+
     pub fn put(&mut self, row: &Row, now: Timestamp) {
         self.sweep(now);
         let is_written = row.replaces || self.get(row.table, &row.key, now).is_none();
         let contents = self.tables.entry(row.table).or_default();
         contents.last_expiry = contents.last_expiry.max(row.expires.unwrap_or_default());
+        contents.last_written = now;
         if is_written {
             let Row { expires, replaces, .. } = *row;
             let held = Held { value: row.value[..].into(), expires, replaces, written_at: now };

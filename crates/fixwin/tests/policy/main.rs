@@ -7,6 +7,7 @@ mod files;
 #[cfg(feature = "jwt")]
 mod jwt;
 mod limits;
+mod llm;
 mod matching;
 mod refusals;
 mod secrets;

@@ -168,13 +168,13 @@ impl Proxy {
             tunnel::announce(request.headers_mut());
         }
 
-        if !metering::is_needed(admission.meters()) {
+        if !metering::is_needed(admission.meters(), call.as_deref()) {
             let response = self.forward(request, websocket, &plan, &mut admission).await;
             return Ok(response.map(Either::Left));
         }
-        metering::ask_for_plain_body(admission.meters(), request.headers_mut());
         let has_amounts = admission.meters().list().iter().any(|meter| meter.source.is_some());
         let (proxy, call) = (self.clone(), call.map(|call| *call).unwrap_or_default());
+        metering::ask_for_plain_body(admission.meters(), &call, request.headers_mut());
         // Boxed, so that a request with no meter does not carry this step's state.
         let exchange = Box::pin(async move {
             let response = proxy.forward(request, websocket, &plan, &mut admission).await;

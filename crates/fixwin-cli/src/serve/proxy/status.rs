@@ -35,6 +35,7 @@ pub async fn report(engine: &Engine, policy: &Policy, all: &Plan, request: &Head
     main.write_headers(&main_decision, headers);
     main.expose_headers(&main_decision, headers);
     headers.remove(RETRY_AFTER);
+headers.remove("x-should-retry");
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     reply
 }

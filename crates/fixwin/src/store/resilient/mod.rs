@@ -9,8 +9,12 @@
 //! 3. **A call fails on the way.** A batch goes into the outbox, and since it applies once, it can be
 //!    sent again. A check is decided as in 2, and so counts twice if the store did get it.
 //! 4. **It is back.** Before anything else the node looks for its mark in the store. If that is old or
-//!    gone, so is other data, and the node puts back what it saw. Then it sends the outbox: a key's
-//!    batches ahead of that key's next check, and the others in the background.
+//!    gone, so is other data, and the node puts back what it saw, and gives the other nodes a moment
+//!    to do the same. Then it sends the outbox: a key's batches ahead of that key's next check, and the
+//!    others in the background.
+//!
+//! A *part* of a store is one primary. The *shelf* is the node's state folder. A *mark* is a time that
+//! the node keeps writing to each part. The *feed* holds the rows of which every node has a copy.
 //!
 //! Leases stand in front of all this, and are in `leasing`. `following` keeps the feed up to date.
 
@@ -23,7 +27,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, join_all};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -47,6 +51,7 @@ use crate::{Charge, Decision, OnStoreError, Reason, StoreError, Timestamp};
 const TICK: Duration = Duration::from_millis(200);
 const TICKS_PER_SECOND: u64 = 5;
 const TICKS_PER_SWEEP: u64 = 50;
+const TICKS_PER_HOUR: u64 = 3600 * TICKS_PER_SECOND;
 /// Checks may wait for a round of batches, so a round is short.
 const ROUND: usize = 1024;
 /// A check waits for at most this many rounds of its keys' batches.
@@ -56,12 +61,23 @@ const MAX_ROUNDS_AHEAD: usize = 16;
 /// and clocks step.
 const MARK_MARGIN_MILLIS: u64 = 3000;
 
+/// Putting back raises a count to the highest figure, which would swallow what was added just before.
+/// So after a loss a node adds nothing for this long, which is more than the others need to notice.
+const RESTORING_TIME: Duration = Duration::from_millis(1500);
+
 /// What to do with a batch while the store is down.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum IfDown {
     Queue,
     /// Give an error, and change nothing.
     Fail,
+}
+
+/// What to do on finding that data is lost. No request waits while it is put back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfLost {
+    PutBack,
+    LeaveToTicker,
 }
 
 #[derive(Debug)]
@@ -71,7 +87,7 @@ pub(crate) struct Resilient {
     pub shelf: Shelf,
     /// A decision without the store holds this lock from its reading to its writing.
     outbox: Mutex<Outbox>,
-    /// The last mark that each part took. It is held while the outbox is sent or data is put back.
+    /// The last mark that each part took. Its lock is also the turn to send the outbox or put data back.
     marks: tokio::sync::Mutex<BTreeMap<Digest, Timestamp>>,
     /// The store's number of connections when it was last found whole.
     verified_connections: AtomicU64,
@@ -109,7 +125,7 @@ impl Resilient {
             is_ticking: false.into(),
             this: this.clone(),
         });
-        resilient.outbox.lock().batches().for_each(|batch| resilient.take_rows_of(batch));
+        resilient.outbox.lock().batches().for_each(|batch| resilient.go_by_rows_of(batch));
         if resilient.runtime.is_some() {
             resilient.keep_ticking();
         }
@@ -127,7 +143,6 @@ impl Resilient {
     }
 
     pub fn outage(&self) -> Option<StoreError> {
-        let restoring = || StoreError::Unavailable("it is getting back lost data".to_owned());
         self.store.outage().or_else(|| self.is_restoring.load(Relaxed).then(restoring))
     }
 
@@ -155,7 +170,7 @@ impl Resilient {
         {
             return decision;
         }
-        let (down, up) = Part::split(charges, is_down);
+        let (down, up) = Subset::split(charges, is_down);
         // Alternatives are weighed against each other, so they cannot be decided in two places.
         let can_split = !down.charges.is_empty()
             && !up.charges.is_empty()
@@ -206,7 +221,7 @@ impl Resilient {
         if charges.iter().any(refuses) && !charges.iter().any(can_never_pass) {
             return Decision::uncounted(false, now).because(Reason::StoreDown);
         }
-        let (mut counted, uncounted) = Part::split(charges, |charge| {
+        let (mut counted, uncounted) = Subset::split(charges, |charge| {
             let has_room = || outbox.has_room_for(Digest::of(charge));
             (choice(charge) == OnStoreError::Local && has_room()) || can_never_pass(charge)
         });
@@ -266,24 +281,26 @@ impl Resilient {
     /// After `Ok` each batch is in the store or in the outbox, even if the caller hangs up meanwhile.
     /// An error changes nothing.
     pub async fn submit(&self, batches: Vec<Batch>, if_down: IfDown) -> Result<(), StoreError> {
-        if let Some(outage) = self.outage()
+        if if_down == IfDown::Fail
+            && let Some(outage) = self.outage()
             && batches.iter().any(|batch| self.is_down_at(batch.key))
         {
-            if if_down == IfDown::Fail {
-                return Err(outage);
-            }
-            if self.unsent() >= MAX_BATCHES {
-                let cause = format!("{outage}, and {MAX_BATCHES} changes wait for it already");
-                return Err(StoreError::Unavailable(cause));
-            }
+            return Err(outage);
         }
-        let unconfirmed = |batch| Unconfirmed { batch: Some(batch), is_sent: false, owner: self };
+        if self.unsent() >= MAX_BATCHES {
+            return Err(StoreError::Unavailable(format!(
+                "{MAX_BATCHES} changes wait for it already"
+            )));
+        }
+        let unconfirmed =
+            |batch| Unconfirmed { batch: Some(batch), may_have_arrived: false, owner: self };
         let sends = batches.into_iter().map(|batch| self.send(unconfirmed(batch), if_down));
         join_all(sends).await.into_iter().collect()
     }
 
+    /// Whatever is still `held` at the end joins the outbox.
     async fn send(&self, mut held: Unconfirmed<'_>, if_down: IfDown) -> Result<(), StoreError> {
-        let Some(batch) = &held.batch else { return Ok(()) };
+        let Some(batch) = held.batch.clone() else { return Ok(()) };
         let is_behind = || self.outbox.lock().has(batch.key);
         if !self.is_down_at(batch.key) && (!self.is_verified() || is_behind()) {
             let caught_up = self.catch_up_on(vec![batch.key]).await;
@@ -295,33 +312,50 @@ impl Resilient {
         if self.is_down_at(batch.key) || !self.is_verified() || is_behind() {
             return Ok(());
         }
-        let _no_reading = self.hold_feed_for(batch).await;
-        held.is_sent = true;
-        let outcome = self.store.apply(batch, &self.last_seen).await;
-        match &outcome {
-            Ok(()) => self.take_rows_of(batch),
+        let _no_reading = self.hold_feed_for(&batch).await;
+        held.may_have_arrived = true;
+        let arrived = || {
+            held.batch = None;
+            self.go_by_rows_of(&batch);
+        };
+        match self.apply(&batch, arrived).await {
             // The store has turned it down whole, as it does for want of a permission.
-            Err(StoreError::Setup(_)) if if_down == IfDown::Fail => {}
-            Err(_) => return Ok(()),
+            Err(error @ StoreError::Setup(_)) if if_down == IfDown::Fail => {
+                held.batch = None;
+                Err(error)
+            }
+            _ => Ok(()),
         }
-        held.batch = None;
-        outcome
+    }
+
+    /// Calls `arrived` as soon as the store has `batch`. A store in this process has it before it waits
+    /// for the disk, and would apply it again if a caller who hangs up meanwhile left it in the outbox.
+    async fn apply(&self, batch: &Batch, arrived: impl FnOnce()) -> Result<(), StoreError> {
+        let mut applying = self.store.apply(batch, &self.last_seen);
+        match (&mut applying).now_or_never() {
+            None if self.store.remote().is_none() => {
+                arrived();
+                applying.await
+            }
+            None => applying.await.map(|()| arrived()),
+            Some(outcome) => outcome.map(|()| arrived()),
+        }
     }
 
     pub fn post(&self, batch: Batch) {
         self.queue(&mut self.outbox.lock(), batch, false);
     }
 
-    fn queue(&self, outbox: &mut Outbox, batch: Batch, is_sent: bool) {
-        self.take_rows_of(&batch);
+    fn queue(&self, outbox: &mut Outbox, batch: Batch, may_have_arrived: bool) {
+        self.go_by_rows_of(&batch);
         let known =
             |it: &Count| self.known(it.id, it.counter.as_ref().map(|it| it.charge()).as_ref());
-        outbox.push(batch, is_sent, known);
+        outbox.push(batch, may_have_arrived, known);
         self.keep_ticking();
     }
 
     /// This node goes by its own rows from now on, whenever the store gets them.
-    fn take_rows_of(&self, batch: &Batch) {
+    fn go_by_rows_of(&self, batch: &Batch) {
         for row in batch.rows() {
             match row.table {
                 Table::Feed => self.feed.publish(std::slice::from_ref(row), self.store.now()),
@@ -362,13 +396,15 @@ impl Resilient {
         if self.is_verified() && !keys.iter().any(|key| self.outbox.lock().has(*key)) {
             return Ok(());
         }
+        if self.is_restoring.load(Relaxed) {
+            return Err(restoring());
+        }
         keys.sort_unstable();
         keys.dedup();
         let mut marks = self.marks.lock().await;
         if !self.is_verified() {
-            self.verify(&mut marks).await?;
-        }
-        // A batch that must go alone takes a round of its own.
+            self.verify(&mut marks, IfLost::LeaveToTicker).await?;
+        } // A batch that must go alone takes a round of its own.
         for _ in 0..MAX_ROUNDS_AHEAD {
             let next = |key: &Digest| self.outbox.lock().next_to_send(*key, ROUND / keys.len() + 1);
             let round: Vec<_> = keys.iter().flat_map(next).collect();
@@ -389,7 +425,7 @@ impl Resilient {
             loop {
                 let mut marks = self.marks.lock().await;
                 if !self.is_verified() {
-                    self.verify(&mut marks).await?;
+                    self.verify(&mut marks, IfLost::PutBack).await?;
                 }
                 let round = self.next_round(&mut from);
                 if round.is_empty() {
@@ -425,16 +461,16 @@ impl Resilient {
             Some((_, batch)) => self.hold_feed_for(batch).await,
             None => None,
         };
-        let sends = round.iter().map(|(_, batch)| self.store.apply(batch, &self.last_seen));
-        let outcomes = join_all(sends).await;
-        let taken = round.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
-        self.outbox.lock().confirm(&Vec::from_iter(taken.map(|((position, _), _)| *position)));
-        outcomes.into_iter().collect()
+        let arrived = Arrived { positions: Mutex::default(), outbox: &self.outbox };
+        let sends = round.iter().map(|(position, batch)| {
+            self.apply(batch, || arrived.positions.lock().push(*position))
+        });
+        join_all(sends).await.into_iter().collect()
     }
 
     /// Waits until the store has all that this node knows.
     pub async fn deliver_all(&self) -> Result<(), StoreError> {
-        self.verify(&mut *self.marks.lock().await).await?;
+        self.verify(&mut *self.marks.lock().await, IfLost::PutBack).await?;
         self.catch_up().await?;
         self.outage().filter(|_| self.unsent() > 0).map_or(Ok(()), Err)
     }
@@ -447,7 +483,11 @@ impl Resilient {
     }
 
     /// Renews this node's mark in each part that is up, and puts back what any of them has lost.
-    async fn verify(&self, marks: &mut BTreeMap<Digest, Timestamp>) -> Result<(), StoreError> {
+    async fn verify(
+        &self,
+        marks: &mut BTreeMap<Digest, Timestamp>,
+        if_lost: IfLost,
+    ) -> Result<(), StoreError> {
         let Some(remote) = self.store.remote() else { return Ok(()) };
         let (connections, began) = (remote.connections(), self.store.now());
         let parts = remote.parts();
@@ -456,6 +496,10 @@ impl Resilient {
             let expected = marks.get(&part).copied();
             let now = began.max(expected.unwrap_or_default() + Duration::from_millis(1));
             if let Mark::LostSince(since) = remote.mark(part, expected, now).await? {
+                self.is_restoring.store(true, Relaxed);
+                if if_lost == IfLost::LeaveToTicker {
+                    return Err(restoring());
+                }
                 tracing::warn!("the store has lost data; putting back what this node saw");
                 let since = Timestamp(since.0.saturating_sub(MARK_MARGIN_MILLIS));
                 self.put_back(|key| remote.is_same_part(key, part), since).await?;
@@ -467,7 +511,13 @@ impl Resilient {
         if self.store.outage().is_none() {
             self.last_seen.trust_until(began);
         }
-        self.is_restoring.store(false, Relaxed);
+        if self.is_restoring.load(Relaxed) {
+            if if_lost == IfLost::LeaveToTicker {
+                return Err(restoring());
+            }
+            tokio::time::sleep(RESTORING_TIME).await;
+            self.is_restoring.store(false, Relaxed);
+        }
         self.verified_connections.store(connections, Relaxed);
         Ok(())
     }
@@ -483,7 +533,7 @@ impl Resilient {
         }
         let rows = [self.feed.rows_since(since), self.last_seen.rows_since(since)].concat();
         let puts = rows.into_iter().map(|row| Op::Put { row }).collect();
-        let (now, mut sent) = (self.store.now(), 0);
+        let now = self.store.now();
         for ops in std::iter::once(puts).chain(self.last_seen.restorations(since)) {
             let live = ops.into_iter().filter(|op| !op.has_expired(now));
             let batches = live.flat_map(|op| Batch::own([op])).filter(|batch| is_lost(batch.key));
@@ -493,9 +543,6 @@ impl Resilient {
                 let is_outage = |error: &StoreError| matches!(error, StoreError::Unavailable(_));
                 let mut errors = join_all(sends).await.into_iter().filter_map(Result::err);
                 errors.find(is_outage).map_or(Ok(()), Err)?;
-                // Checks wait for a little of this, and go on without the store if there is more.
-                sent += round.len();
-                self.is_restoring.fetch_or(sent >= 8 * ROUND, Relaxed);
             }
         }
         Ok(())
@@ -523,8 +570,11 @@ impl Resilient {
         if number.is_multiple_of(TICKS_PER_SWEEP) {
             self.outbox.lock().sweep(self.store.now());
         }
+        if number.is_multiple_of(TICKS_PER_HOUR) {
+            self.feed.sweep_shelf(self.store.now());
+        }
         if self.last_seen.take_news() || is_new_second || self.is_restoring.load(Relaxed) {
-            self.verify(&mut *self.marks.lock().await).await?;
+            self.verify(&mut *self.marks.lock().await, IfLost::PutBack).await?;
         }
         let sent = self.catch_up().await;
         if is_new_second && self.feed.is_followed() {
@@ -534,18 +584,34 @@ impl Resilient {
     }
 }
 
+fn restoring() -> StoreError {
+    StoreError::Unavailable("it is getting back lost data".to_owned())
+}
+
 /// A batch on its way. It joins the outbox if it fails, or if its sender hangs up.
 struct Unconfirmed<'a> {
     batch: Option<Batch>,
-    is_sent: bool,
+    may_have_arrived: bool,
     owner: &'a Resilient,
 }
 
 impl Drop for Unconfirmed<'_> {
     fn drop(&mut self) {
         if let Some(batch) = self.batch.take() {
-            self.owner.queue(&mut self.owner.outbox.lock(), batch, self.is_sent);
+            self.owner.queue(&mut self.owner.outbox.lock(), batch, self.may_have_arrived);
         }
+    }
+}
+
+/// Batches of the outbox that the store has. They leave it together, even if the sender hangs up.
+struct Arrived<'a> {
+    positions: Mutex<Vec<Position>>,
+    outbox: &'a Mutex<Outbox>,
+}
+
+impl Drop for Arrived<'_> {
+    fn drop(&mut self) {
+        self.outbox.lock().confirm(self.positions.get_mut());
     }
 }
 
@@ -576,20 +642,20 @@ impl Drop for Ticker {
 
 /// Some of the charges of a check, and their positions in it.
 #[derive(Default)]
-struct Part<'a> {
+struct Subset<'a> {
     charges: Vec<Charge<'a>>,
     positions: Vec<usize>,
 }
 
-impl<'a> Part<'a> {
+impl<'a> Subset<'a> {
     /// The charges that pass `test`, and the others.
     fn split(charges: &[Charge<'a>], test: impl Fn(&Charge<'a>) -> bool) -> (Self, Self) {
         let mut passing = Self::default();
         let mut others = Self::default();
         for (position, charge) in charges.iter().enumerate() {
-            let part = if test(charge) { &mut passing } else { &mut others };
-            part.charges.push(*charge);
-            part.positions.push(position);
+            let subset = if test(charge) { &mut passing } else { &mut others };
+            subset.charges.push(*charge);
+            subset.positions.push(position);
         }
         (passing, others)
     }

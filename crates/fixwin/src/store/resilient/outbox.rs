@@ -33,8 +33,8 @@ pub(super) struct Outbox {
 #[derive(Debug)]
 struct Waiting {
     batch: Batch,
-    /// Whether the store may have it already, so that it must not change.
-    is_sent: bool,
+    /// The batch must then stay as it is.
+    may_have_arrived: bool,
 }
 
 #[derive(Debug)]
@@ -57,7 +57,7 @@ impl Outbox {
         };
         for (number, batch) in numbered.collect::<BTreeMap<_, _>>() {
             outbox.foresee(&batch, |_| 0);
-            outbox.waiting.insert((batch.key, number), Waiting { batch, is_sent: true });
+            outbox.waiting.insert((batch.key, number), Waiting { batch, may_have_arrived: true });
             outbox.next_number = number + 1;
         }
         outbox
@@ -90,14 +90,19 @@ impl Outbox {
     }
 
     /// Writes `batch` down. `known` gives a count as the store last had it.
-    pub fn push(&mut self, mut batch: Batch, is_sent: bool, known: impl Fn(&Count) -> u64) {
+    pub fn push(
+        &mut self,
+        mut batch: Batch,
+        may_have_arrived: bool,
+        known: impl Fn(&Count) -> u64,
+    ) {
         if !self.foresee(&batch, known) {
             return;
         }
         if !batch.memory.is_zero() {
             batch.memory = WAITING_BATCH_MEMORY;
         }
-        let new = Waiting { batch, is_sent };
+        let new = Waiting { batch, may_have_arrived };
         let key = new.batch.key;
         let last = self.waiting.range_mut((key, 0)..=(key, u64::MAX)).next_back();
         if let Some(((_, number), last)) = last.filter(|(_, it)| it.is_open() && new.is_open()) {
@@ -126,7 +131,7 @@ impl Outbox {
                 op => matches!(op, Op::Add { .. }),
             });
             if commutes || next.is_empty() {
-                waiting.is_sent = true;
+                waiting.may_have_arrived = true;
                 next.push((*position, waiting.batch.clone()));
             }
             if !commutes {
@@ -192,7 +197,7 @@ impl Waiting {
     fn is_open(&self) -> bool {
         let Batch { is_shared, ops, .. } = &self.batch;
         let only_adds = ops.iter().all(|op| matches!(op, Op::Add { .. }));
-        !self.is_sent && !is_shared && ops.len() < MAX_OPS_PER_BATCH && only_adds
+        !self.may_have_arrived && !is_shared && ops.len() < MAX_OPS_PER_BATCH && only_adds
     }
 
     fn absorb(&mut self, other: Batch) {

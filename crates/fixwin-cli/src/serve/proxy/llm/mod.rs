@@ -54,7 +54,7 @@ impl Pending {
     pub fn of(plan: &Plan, request: &Request<RequestBody>, is_websocket: bool) -> Option<Self> {
         let mut sources = plan.charges().iter().filter_map(|it| meter_of(it)?.source.as_ref());
         sources.clone().next()?;
-        let route = Route::of(request.method(), request.uri().path(), is_websocket);
+        let route = Route::of(request, is_websocket);
         let looks = |source: &AmountSource| match source {
             AmountSource::Llm(_) => true,
             AmountSource::Json(_) => route.kind == Kind::Chat,
@@ -90,7 +90,7 @@ impl Pending {
         let asked =
             asked.or_else(|it| if enforced.is_empty() { Ok(Asked::default()) } else { Err(it) })?;
         let unread = match self.route.kind {
-            Kind::Update if asked.model.is_some() => None,
+            Kind::Update if asked.model.is_some() || asked.has_agent => None,
             Kind::Free | Kind::Update => {
                 plan.retain(|charge| meter_of(charge).is_none_or(|meter| meter.llm().is_none()));
                 return Ok((plan, Call::default()));

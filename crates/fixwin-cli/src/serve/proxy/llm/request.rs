@@ -9,6 +9,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use fixwin::policy::Attribute;
 use fixwin::policy::text::fold_case;
+use memchr::memchr;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -16,7 +17,7 @@ use serde_json::{Map, Value};
 use crate::serve::proxy::body_fields::{self, Declared, malformed};
 use crate::serve::reply::Problem;
 
-/// The fields that cap a call's output, in lower case, at any depth.
+/// The fields that cap a call's output, in lower case.
 const OUTPUT_CAPS: &[&str] = &[
     "max_tokens",
     "max_completion_tokens",
@@ -25,6 +26,10 @@ const OUTPUT_CAPS: &[&str] = &[
     "maxtokens",
     "num_predict",
 ];
+/// The objects in which Gemini, Bedrock and Ollama have that cap. The others have it at the top.
+const SETTINGS: &[&str] = &["generationconfig", "generation_config", "inferenceconfig", "options"];
+/// The fields whose strings a model reads as text, whatever they look like.
+const TEXT_FIELDS: &[&str] = &["content", "text", "input", "prompt", "system", "instructions"];
 /// The fields that hold images, files or signatures in base64.
 const BINARY_FIELDS: &[&str] = &[
     "data",
@@ -45,6 +50,7 @@ const MAX_MODEL_BYTES: usize = 512;
 #[derive(Debug, Default)]
 pub struct Asked {
     pub model: Option<String>,
+    pub has_agent: bool,
     /// A guess, in tokens.
     pub prompt: u64,
     pub max_output: Option<u64>,
@@ -65,8 +71,8 @@ impl Asked {
     pub fn read(declared: &Declared, body: Bytes) -> Result<Self, Problem> {
         let asked = match declared {
             _ if body.is_empty() => Self::default(),
-            // Audio and images are uploaded so.
-            Declared::Multipart(_) => {
+            // Audio and images are uploaded so. What comes before the first part could pass for JSON.
+            Declared::Multipart(_) if body.trim_ascii_start().starts_with(b"--") => {
                 let models =
                     body_fields::find(&[Attribute::Body("model".to_owned())], declared, body)?;
                 if models.len() > 1 {
@@ -160,10 +166,9 @@ impl<'de> Visitor<'de> for TopLevel {
                 }
                 "stream_options" => options = Some(map.next_value()?),
                 _ => {
-                    map.next_value_seed(Prompt {
-                        asked: &mut asked,
-                        field: Field::named(&written),
-                    })?;
+                    asked.has_agent |= name == "agent_id";
+                    let field = Field::Top.child(&name);
+                    map.next_value_seed(Prompt { asked: &mut asked, field })?;
                     continue;
                 }
             }
@@ -176,17 +181,22 @@ impl<'de> Visitor<'de> for TopLevel {
 /// What a value is, by the name that it stands under.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Field {
+    Top,
+    Settings,
     OutputCap,
+    Text,
     Binary,
     Other,
 }
 
 impl Field {
-    fn named(name: &str) -> Self {
+    fn child(self, name: &str) -> Self {
         let is_in = |names: &[&str]| names.iter().any(|it| it.eq_ignore_ascii_case(name));
-        match (is_in(OUTPUT_CAPS), is_in(BINARY_FIELDS)) {
-            (true, _) => Self::OutputCap,
-            (_, true) => Self::Binary,
+        match self {
+            Self::Top if is_in(SETTINGS) => Self::Settings,
+            Self::Top | Self::Settings if is_in(OUTPUT_CAPS) => Self::OutputCap,
+            _ if is_in(TEXT_FIELDS) => Self::Text,
+            _ if is_in(BINARY_FIELDS) => Self::Binary,
             _ => Self::Other,
         }
     }
@@ -215,7 +225,9 @@ impl<'de> Visitor<'de> for Prompt<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some(name) = map.next_key::<String>()? {
-            map.next_value_seed(Prompt { asked: self.asked, field: Field::named(&name) })?;
+            // A model reads the names in a tool's schema and in its arguments.
+            self.asked.prompt += tokens_in(name.as_bytes());
+            map.next_value_seed(Prompt { asked: self.asked, field: self.field.child(&name) })?;
         }
         Ok(())
     }
@@ -226,10 +238,11 @@ impl<'de> Visitor<'de> for Prompt<'_> {
     }
 
     fn visit_str<E>(self, text: &str) -> Result<(), E> {
-        let start = &text.as_bytes()[..text.len().min(1024)];
-        let is_encoded = (self.field == Field::Binary || text.starts_with("data:"))
+        let is_data_url = self.field != Field::Text && text.starts_with("data:");
+        let is_encoded = (self.field == Field::Binary || is_data_url)
             && text.len() > 1024
-            && !start.contains(&b' ');
+            && memchr(b' ', text.as_bytes()).is_none()
+            && text.is_ascii();
         self.asked.prompt += if is_encoded { FILE_TOKENS } else { tokens_in(text.as_bytes()) };
         Ok(())
     }
@@ -275,4 +288,111 @@ fn tokens_in(text: &[u8]) -> u64 {
     let marks = count(|_, byte| byte.is_ascii_punctuation());
     let foreign = count(|_, byte| !byte.is_ascii());
     (words + marks * 2 / 3).max((text.len() as u64 - foreign) / 6) + foreign / 3
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+
+    fn asked(body: Value) -> Asked {
+        Asked::of_json(body.to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn guess_follows_words_marks_and_length() {
+        for (piece, tokens) in
+            [("word ", 600), ("a\n", 600), ("abcdefghijkl", 1200), ("漢字", 1200), ("[1,2]", 1200)]
+        {
+            let guess = tokens_in(piece.repeat(600).as_bytes());
+            assert!(guess.abs_diff(tokens) <= 1, "{guess} for {piece:?}");
+        }
+        assert_eq!([tokens_in(b""), tokens_in(b"a")], [0, 1]);
+        assert_eq!(asked(json!({"input": [[9906, 1917, 0]]})).prompt, 3);
+    }
+
+    #[test]
+    fn file_costs_the_same_at_any_size_and_text_cannot_pass_for_one() {
+        let file = "QUJD".repeat(30_000);
+        let url = format!("data:image/png;base64,{file}");
+        for body in [json!({"data": file}), json!({"images": [file]}), json!({"image_url": url})] {
+            assert_eq!(asked(body).prompt, FILE_TOKENS);
+        }
+        for body in [
+            json!({"content": url}),
+            json!({"result": format!("{file} and then words")}),
+            json!({"data": "漢".repeat(20_000)}),
+            json!({"tools": {&file: true}}),
+        ] {
+            assert!(asked(body).prompt >= 20_000);
+        }
+    }
+
+    #[test]
+    fn cap_on_output_counts_only_where_a_server_looks_for_it() {
+        for (body, cap) in [
+            (json!({"max_tokens": 5, "max_completion_tokens": 9}), Some(9)),
+            (json!({"generationConfig": {"maxOutputTokens": 9}}), Some(9)),
+            (json!({"inferenceConfig": {"maxTokens": 9}}), Some(9)),
+            (json!({"options": {"num_predict": -1}}), None),
+            (json!({"metadata": {"max_tokens": 1, "options": {"max_tokens": 1}}}), None),
+        ] {
+            assert_eq!(asked(body).max_output, cap);
+        }
+    }
+
+    /// An object of the fields that matter, which may repeat, with a few bytes lost now and then.
+    fn body() -> impl Strategy<Value = Vec<u8>> {
+        let fields = [
+            r#""stream":true"#,
+            r#" "stream" : true "#,
+            r#""Stream":false"#,
+            r#""model":"é""#,
+            r#""stream_options":null"#,
+            r#""stream\u005foptions": { } "#,
+            r#""stream_options":{"include_usage":true}"#,
+            r#""stream_options":{"include_usage":true,"include_usage":false,"x":1}"#,
+            r#""stream_options":{"include_usage":true,"include\u005fusage":false}"#,
+            r#""messages":[{"stream_options":"\"stream\":false"}]"#,
+        ];
+        let fields = prop::collection::vec(select(fields.to_vec()), 0..4);
+        (select(vec!["", " \n", "\u{feff} "]), fields, 0..400_usize).prop_map(
+            |(start, fields, lost)| {
+                let mut body = format!("{start}{{{}}}", fields.join(",")).into_bytes();
+                body.drain(lost.min(body.len())..(lost + 2).min(body.len()));
+                body
+            },
+        )
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 4000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn stream_that_passes_asks_for_usage_and_is_otherwise_the_same(mut body in body()) {
+            let Ok(asked) = Asked::of_json(&body) else { return Ok(()) };
+            let parse = |body: &[u8]| {
+                serde_json::from_slice::<Value>(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
+            };
+            let Ok(mut expected) = parse(&body) else { return Ok(()) };
+            prop_assert!(asked.is_stream || expected["stream"] != true);
+            if asked.is_stream {
+                expected["stream_options"]["include_usage"] = true.into();
+            }
+            if let Some(edit) = asked.asking_for_usage {
+                body.splice(edit.range, edit.text.bytes());
+            }
+            prop_assert_eq!(parse(&body).unwrap(), expected);
+            prop_assert!(Asked::of_json(&body).unwrap().asking_for_usage.is_none());
+        }
+    }
 }

@@ -2,13 +2,15 @@
 //! because gateways and clouds put their own steps in front.
 
 use fixwin::policy::text::normalize_path;
-use http::Method;
+use http::{Method, Request};
+use hyper::body::Body;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     /// It runs no model.
     Free,
-    /// It changes a stored completion, unless a lenient server takes it for a new one.
+    /// It only changes what is stored, unless its body names a model or an agent. A lenient server
+    /// may take it for a new completion, and Mistral's conversations do run a model.
     Update,
     /// Its response will not tell its cost. The text says what it is.
     Unread(&'static str),
@@ -18,7 +20,7 @@ pub enum Kind {
     Other,
 }
 
-/// How the path of a POST ends, in lower case. The first that matches counts, and `*` is one step.
+/// How the path of a call ends, in lower case. The first that matches counts, and `*` is one step.
 const ENDINGS: &[(Kind, &[&str])] = &[
     (Kind::Chat, &["/completions"]),
     (
@@ -31,21 +33,24 @@ const ENDINGS: &[(Kind, &[&str])] = &[
             "/count_tokens",
             "/count-tokens",
             ":counttokens",
+            ":computetokens",
             "/count-tokens:rawpredict",
             "/input_tokens",
             "/tokenize",
             "/api/show",
             "/cancel",
+            ":cancel",
+            ":fetchpredictoperation",
             "/files",
             "/uploads",
             "/uploads/*/parts",
             "/uploads/*/complete",
-            "/conversations",
             "/conversations/*/items",
             "/vector_stores",
+            "/cachedcontents/*",
         ],
     ),
-    (Kind::Update, &["/chat/completions/*"]),
+    (Kind::Update, &["/chat/completions/*", "/conversations"]),
     (
         Kind::Unread("a batch"),
         &[
@@ -64,10 +69,20 @@ const ENDINGS: &[(Kind, &[&str])] = &[
             "/runs",
             "/submit_tool_outputs",
             "/fine_tuning/jobs",
+            "/tuningjobs",
+            "/sessions",
+            "/sessions/*/events",
+            "/deployments/*/run",
+            "/automations/*/invocations",
+            "/dreams",
             "/videos",
+            "/videos/*",
+            "/videos/*/remix",
             "/async-invoke",
             ":predictlongrunning",
             "/realtime/*",
+            "/client_secrets",
+            "/auth_tokens",
         ],
     ),
 ];
@@ -82,12 +97,14 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn of(method: &Method, sent: &str, is_websocket: bool) -> Self {
+    pub fn of(request: &Request<impl Body>, is_websocket: bool) -> Self {
+        let sent = request.uri().path();
         let path = String::from_utf8_lossy(&normalize_path(sent.as_bytes())).into_owned();
         let matching = ENDINGS.iter().find(|(_, ends)| ends.iter().any(|end| ends_in(&path, end)));
         let kind = match matching.map_or(Kind::Other, |(kind, _)| *kind) {
             _ if is_websocket => Kind::Unread("a WebSocket"),
-            _ if method != Method::POST => Kind::Free,
+            // Some servers run a model whatever the method is.
+            _ if request.method() != Method::POST && request.body().is_end_stream() => Kind::Free,
             // A server may read an oddly spelt path as that of another call.
             Kind::Free | Kind::Update if !path.eq_ignore_ascii_case(sent) => Kind::Other,
             kind => kind,

@@ -56,31 +56,41 @@ const FIGURES: &[(Figure, &str)] = &[
     (Figure::Prompt, "total_input_tokens"),
     (Figure::Output, "total_output_tokens"),
     (Figure::CachedInside, "total_cached_tokens"),
-    // Bedrock's Converse.
+    // Bedrock's Converse, and its InvokeModel for Nova.
     (Figure::Total, "totalTokens"),
     (Figure::Input, "inputTokens"),
     (Figure::Output, "outputTokens"),
     (Figure::CachedBeside, "cacheReadInputTokens"),
     (Figure::WrittenBeside, "cacheWriteInputTokens"),
+    (Figure::CachedBeside, "cacheReadInputTokenCount"),
+    (Figure::WrittenBeside, "cacheWriteInputTokenCount"),
     // Cohere.
     (Figure::Prompt, "tokens.input_tokens"),
     (Figure::Output, "tokens.output_tokens"),
 ];
 
-/// Where a response, or one event of a stream, has a usage object. `*` is `response`, or a vendor's
-/// own object. No path leads to where a model writes JSON of its own.
-const PLACES: &[&str] =
-    &["usage", "usageMetadata", "*.usage", "*.usageMetadata", "choices.[].usage"];
+/// Where a response, or one event of a stream, has a usage object. No path leads to where a model
+/// writes JSON of its own.
+const PLACES: &[&str] = &["usage", "usageMetadata", "message.usage", "choices.[].usage"];
+/// `*` is `response`, or a vendor's own object. It may also be `metadata` that a server echoes to its
+/// client, so these figures can raise an amount but never lower it.
+const WRAPPED_PLACES: &[&str] = &["*.usage", "*.usageMetadata"];
 
 /// The other fields of a response or an event.
 const MARKS: &[(Tag, &str)] = &[
     // Ollama.
     (Tag::Figure(Figure::Prompt), "prompt_eval_count"),
     (Tag::Figure(Figure::Output), "eval_count"),
+    // Bedrock's InvokeModel for Llama and Titan.
+    (Tag::Figure(Figure::Prompt), "prompt_token_count"),
+    (Tag::Figure(Figure::Output), "generation_token_count"),
+    (Tag::Figure(Figure::Prompt), "inputTextTokenCount"),
+    (Tag::Figure(Figure::Output), "results.[].tokenCount"),
     // Anthropic's `message_start`, whose output is only the first token.
     (Tag::Early, "message.usage"),
     (Tag::Error, "error"),
     (Tag::Error, "*.error"),
+    (Tag::Error, "choices.[].error"),
 ];
 
 /// What a place in a response means.
@@ -90,6 +100,7 @@ pub enum Tag {
     Early,
     Error,
     Figure(Figure),
+    WrappedFigure(Figure),
     Iterations,
     Iteration,
     IterationFigure(Figure),
@@ -104,7 +115,7 @@ pub static PATHS: LazyLock<Arc<Paths<Tag>>> = LazyLock::new(|| {
         paths.add([ELEMENT].into_iter().chain(steps.clone()), tag);
         paths.add(steps, tag);
     };
-    for place in PLACES.iter().chain(&["message.usage"]) {
+    for place in PLACES {
         add(Tag::Usage, &[place]);
         add(Tag::Iterations, &[place, "iterations"]);
         add(Tag::Iteration, &[place, "iterations", ELEMENT]);
@@ -113,6 +124,9 @@ pub static PATHS: LazyLock<Arc<Paths<Tag>>> = LazyLock::new(|| {
             add(Tag::Figure(figure), &[place, name]);
             add(Tag::IterationFigure(figure), &[place, "iterations", ELEMENT, name]);
         }
+    }
+    for place in WRAPPED_PLACES {
+        FIGURES.iter().for_each(|&(figure, name)| add(Tag::WrappedFigure(figure), &[place, name]));
     }
     MARKS.iter().for_each(|&(tag, path)| add(tag, &[path]));
     Arc::new(paths)
@@ -129,6 +143,7 @@ struct Figures([u64; Figure::WrittenBeside as usize + 1]);
 #[derive(Debug, Default)]
 pub struct Usage {
     whole: Figures,
+    wrapped: Figures,
     /// Anthropic's parts of a call, each with its model if it names one.
     iterations: Vec<(Figures, Option<String>)>,
     is_early: bool,
@@ -144,6 +159,7 @@ impl Sink for Usage {
             (Tag::Early, Found::Container, _) => self.is_early = true,
             (Tag::Error, Found::Container | Found::Text([_, ..]), _) => self.has_failed = true,
             (Tag::Figure(figure), Found::Literal(text), _) => self.whole.set(figure, text),
+            (Tag::WrappedFigure(figure), Found::Literal(text), _) => self.wrapped.set(figure, text),
             (Tag::Iterations, Found::Container, _) => self.iterations.clear(),
             (Tag::Iteration, Found::Container, _) => {
                 self.has_failed |= self.iterations.len() == MAX_ITERATIONS;
@@ -163,7 +179,7 @@ impl Sink for Usage {
 
 impl Usage {
     pub fn has_figures(&self) -> bool {
-        self.whole.0.iter().any(|figure| *figure > 0)
+        self.whole.0.iter().chain(&self.wrapped.0).any(|figure| *figure > 0)
     }
 
     /// Whether the call may have used more than the response says.
@@ -183,7 +199,9 @@ impl Usage {
         if parts.is_empty() {
             parts.extend(Some(part(&(self.whole, None))).filter(is_told));
         }
-        (!parts.is_empty()).then(|| Price::total(parts))
+        let wrapped =
+            Some(part(&(self.wrapped, None))).filter(is_told).map(|it| Price::total([it]));
+        (!parts.is_empty()).then(|| Price::total(parts)).max(wrapped)
     }
 }
 
@@ -211,6 +229,7 @@ impl Figures {
         // Servers in OpenAI's shape add Anthropic's fields to an input that has those tokens already.
         let beside = cached_beside + written_beside;
         let is_beside = match total {
+            _ if beside > stated_input => true,
             0 => prompt + cached + written == 0,
             _ => total == stated_input + output + beside,
         };

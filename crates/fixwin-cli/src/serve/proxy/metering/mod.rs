@@ -36,24 +36,24 @@ pub struct Metering {
     abandoned: Abandoned,
 }
 
-/// Whether the response will hold the amount of any of `meters`, or its end will free a slot.
-pub fn is_needed(meters: &Meters) -> bool {
-    meters.holds_slot() || meters.list().iter().any(|meter| meter.source.is_some())
+/// Whether the response will hold the amount of any of `meters`, or its end will free a slot. Usage
+/// that the proxy has asked for must be hidden even if no rule has counted the call after all.
+pub fn is_needed(meters: &Meters, call: Option<&Call>) -> bool {
+    call.is_some_and(|call| call.has_unasked_usage)
+        || meters.holds_slot()
+        || meters.list().iter().any(|meter| meter.source.is_some())
 }
 
 /// Asks the upstream not to compress a body that will be scanned.
-pub fn ask_for_plain_body(meters: &Meters, headers: &mut HeaderMap) {
-    if meters
-        .list()
-        .iter()
-        .any(|meter| matches!(meter.source, Some(AmountSource::Json(_) | AmountSource::Llm(_))))
-    {
+pub fn ask_for_plain_body(meters: &Meters, call: &Call, headers: &mut HeaderMap) {
+    let reads_body = |it: &AmountSource| !matches!(it, AmountSource::Header(_));
+    if call.has_unasked_usage || meters.list().iter().flat_map(|it| &it.source).any(reads_body) {
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
 }
 
 fn has_plain_events(response: &HeaderMap) -> bool {
-    response.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"))
+    response.get(CONTENT_TYPE).is_none_or(|it| it.as_bytes().starts_with(b"text/event-stream"))
         && response.get(CONTENT_ENCODING).is_none_or(|it| it == "identity")
 }
 

@@ -95,6 +95,7 @@ impl Counts {
             }
         }
         if let Some(last_seen) = last_seen {
+            let times = (made_at, link.context.clock.now());
             for (index, usage) in decision.usages().iter().enumerate() {
                 let spent = usage.used() - used_before[index];
                 let (charge, periods, found) = (&charges[index], &periods[index], &replies[index]);
@@ -106,7 +107,7 @@ impl Counts {
                         rule: charge.rule.id,
                         start: period.start,
                     };
-                    last_seen.record(id, (before, after), made_at, || Count::of(charge, period));
+                    last_seen.record(id, (before, after), times, || Count::of(charge, period));
                 }
             }
         }

@@ -41,12 +41,12 @@ fn wrapped_figure_is_the_same_figure_even_if_the_policy_lists_both() {
 }
 
 #[test]
-fn only_a_whole_number_at_the_path_is_a_value() {
-    let long = format!("{}7", "0".repeat(100));
-    for value in ["null", "true", "\"7\"", "-7", "7.5", "1e15", "NaN", "[7]", "{\"n\":7}", &long] {
+fn only_a_number_at_the_path_is_a_value_and_is_rounded_up() {
+    let long = format!("{}7", "0".repeat(200));
+    for value in ["null", "true", "\"7\"", "-7", "1e15", "NaN", "[7]", "{\"n\":7}", &long] {
         assert_eq!(amount(JSON, &["n"], &format!("{{\"n\":{value}}}")), None, "{value}");
     }
-    for value in ["70", " 70 ", "70.0", "7e1"] {
+    for value in ["70", " 70 ", "70.0", "69.1", "7e1"] {
         assert_eq!(amount(JSON, &["n"], &format!("{{\"n\":{value}}}")), Some(70), "{value}");
     }
     assert_eq!(amount(JSON, &["n"], "{\"n\":7"), None, "the number may go on");
@@ -71,10 +71,10 @@ fn only_the_data_of_events_is_read() {
 }
 
 #[test]
-fn stream_is_done_only_after_its_amount() {
+fn stream_is_done_while_its_latest_event_says_so() {
     let mut scanner = scanner(EVENTS, "identity", &["n"]).unwrap();
     for (data, is_done) in
-        [("[DONE]", false), ("{\"n\":7}", false), ("[DONE]?", false), ("[DONE]", true)]
+        [("[DONE]", true), ("{\"n\":7}", false), ("[DONE]?", false), ("[DONE]", true)]
     {
         scanner.scan(format!("data: {data}\n\n").as_bytes());
         assert_eq!(scanner.is_done(), is_done, "{data}");

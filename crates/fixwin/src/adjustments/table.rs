@@ -67,8 +67,7 @@ impl Follower for Adjustments {
     fn changed(&self, rows: &[Row], now: Timestamp) {
         // Parsed before the lock is taken, because checks wait for that.
         let parse = |row: &Row| {
-            // The feed's other rows have keys that are no hex digits.
-            let is_live = row.key.iter().all(u8::is_ascii_hexdigit) && !row.has_expired(now);
+            let is_live = !row.is_optional() && !row.has_expired(now);
             is_live.then(|| Adjustment::from_json(&row.value))?
         };
         let parsed: Vec<_> = rows.iter().map(parse).collect();

@@ -70,6 +70,12 @@ impl Row {
         Self { replaces: false, ..self }
     }
 
+    /// A row of the feed that is no adjustment, whose keys are hex digits. No count depends on it, so
+    /// a node may do without it if the store's user may not write the feed.
+    pub fn is_optional(&self) -> bool {
+        self.table == Table::Feed && !self.key.iter().all(u8::is_ascii_hexdigit)
+    }
+
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.expires.is_some_and(|expires| expires <= now)
     }
@@ -192,5 +198,31 @@ impl Contents {
 impl std::fmt::Debug for Rows {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Rows").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Rule;
+
+    #[test]
+    fn rows_are_bounded_in_bytes_until_they_expire() {
+        let (now, later) = (Timestamp::from_millis(1), Timestamp::from_millis(60_000));
+        let rule = Rule::new("kept", "1/1m".parse().unwrap()).id;
+        for table in [Table::Cells, Table::Window { rule, start: now }] {
+            let row =
+                |key: u128| Row::new(table, &key.to_be_bytes(), "x".repeat(2000), Some(later));
+            let (mut rows, mut count) = (Rows::default(), 0);
+            while rows.has_room_for(&row(count), now) {
+                // A row that is written again takes no more room.
+                (0..2).for_each(|_| rows.put(&row(count), now));
+                count += 1;
+                assert!(count * 2000 <= 256 << 20);
+            }
+            assert!(count * 2000 > 200 << 20);
+            assert!(rows.has_room_for(&row(0), now));
+            assert!(rows.has_room_for(&row(count), later));
+        }
     }
 }

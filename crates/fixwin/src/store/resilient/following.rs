@@ -7,7 +7,7 @@ use tokio::sync::RwLockReadGuard;
 use super::Resilient;
 use crate::store::change::{Batch, Op};
 use crate::store::feed::Feed;
-use crate::store::rows::{Cursor, RowKey, Table};
+use crate::store::rows::{Cursor, Row, RowKey, Table};
 use crate::{StoreError, Timestamp};
 
 #[derive(Debug)]
@@ -81,10 +81,13 @@ impl Resilient {
         if page.next > 0 {
             self.feed.retract(missing.into_iter(), now);
         } else if !missing.is_empty() {
-            tracing::warn!("the store has lost data; putting back this node's copy");
             let rows = self.feed.rows_since(Timestamp::default()).into_iter();
             let lost = rows.filter(|row| missing.contains(&row.key) && !row.has_expired(now));
-            for batch in lost.flat_map(|row| Batch::own([Op::Put { row }])) {
+            let lost = Vec::from_iter(lost);
+            if !lost.iter().all(Row::is_optional) {
+                tracing::warn!("the store has lost data; putting back this node's copy");
+            }
+            for batch in lost.into_iter().flat_map(|row| Batch::own([Op::Put { row }])) {
                 self.queue(&mut outbox, batch, false);
             }
         }

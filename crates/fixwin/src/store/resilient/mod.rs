@@ -23,6 +23,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -425,7 +426,13 @@ impl Resilient {
             Some((_, batch)) => self.hold_feed_for(batch).await,
             None => None,
         };
-        let sends = round.iter().map(|(_, batch)| self.store.apply(batch, &self.last_seen));
+        let sends = round.iter().map(|(_, batch)| {
+            let is_optional = matches!(&batch.ops[..], [Op::Put { row }] if row.is_optional());
+            self.store.apply(batch, &self.last_seen).map(move |outcome| match outcome {
+                Err(StoreError::Setup(_)) if is_optional => Ok(()),
+                outcome => outcome,
+            })
+        });
         let outcomes = join_all(sends).await;
         let taken = round.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
         self.outbox.lock().confirm(&Vec::from_iter(taken.map(|((position, _), _)| *position)));

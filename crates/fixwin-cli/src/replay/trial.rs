@@ -74,6 +74,11 @@ impl Trial {
         }
     }
 
+    fn has_seen(&self, name: &str) -> bool {
+        let mut attributes = self.policy.attributes().iter().zip(&self.seen);
+        attributes.any(|(attribute, seen)| *seen && attribute.to_string() == name)
+    }
+
     fn decide(&mut self, time: Timestamp, request: &Planned) {
         let Planned { plan, status, amounts } = request;
         self.clock.set(time);
@@ -166,11 +171,16 @@ impl Sink for Trial {
         let plan = self.policy.plan_request(&request);
         self.missing_keys.note(&plan);
         // Time moves only from one line to the next, so no request can be held.
-        let plan = plan.ok()?.wait(Duration::ZERO);
+        let mut plan = plan.ok()?.wait(Duration::ZERO);
         if let Some(decision) = &record.decision {
             self.blind_spots.note(decision);
             let plan = decision.charge(plan);
             return Some(Box::new(Planned { plan, status, amounts: Vec::new() }));
+        }
+        // A key that no line has shown was most likely sent, and only not logged.
+        let mut missing = plan.charges().iter().filter_map(|charge| charge.missing_attribute());
+        if missing.any(|name| !self.has_seen(name)) {
+            plan.skip_keyless();
         }
         let amounts = self.meter_fields.iter_mut().filter_map(|field| field.read(line, &plan));
         let amounts = amounts.collect();

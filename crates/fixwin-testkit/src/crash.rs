@@ -9,7 +9,6 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::client::try_request;
 use crate::{Server, Signal};
 
 const CLIENTS: usize = 8;
@@ -124,7 +123,7 @@ impl Client {
     ) -> Option<Value> {
         self.in_flight = Some((key, after));
         let headers = [("content-type", "application/json")];
-        let reply = try_request("POST", &server.url(path), &headers, &body.to_string()).ok()?;
+        let reply = server.try_send("POST", path, &headers, &body.to_string()).ok()?;
         assert_eq!(reply.status, 200, "{reply:?}");
         self.in_flight = None;
         self.counts[key] = after;

@@ -5,7 +5,7 @@ use std::process::{Command, ExitStatus};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Process, Reply, Signal, eventually, free_port, request};
+use crate::{Process, Reply, Signal, eventually, free_port, try_request};
 
 const ADMIN_ROUTES: &[&str] = &[
     "/v1/adjustments",
@@ -62,6 +62,14 @@ impl Server {
         self.get("/healthz");
     }
 
+    /// The same, for a start that must fail. Its log is then the process's.
+    #[track_caller]
+    pub fn fail_to_restart(&mut self) -> ExitStatus {
+        self.process.kill();
+        self.process = Process::start(&mut self.command);
+        self.await_exit()
+    }
+
     /// Sends SIGTERM, and waits for the drain to end.
     #[track_caller]
     pub fn stop(&mut self) -> ExitStatus {
@@ -89,19 +97,30 @@ impl Server {
         Some(fs::read_to_string(Path::new(state?).join("admin-token")).ok()?.trim().to_owned())
     }
 
+    /// The value of `Authorization` for that token.
+    pub fn bearer(&self) -> Option<String> {
+        self.admin_token().map(|token| format!("Bearer {token}"))
+    }
+
     /// A call of an admin route carries the server's own token.
     #[track_caller]
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
+        self.try_send(method, path, headers, body).unwrap()
+    }
+
+    /// The same, to a server that may be gone, or may abort its response.
+    pub fn try_send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> Result<Reply, ureq::Error> {
         let is_admin = ADMIN_ROUTES.iter().any(|route| path.starts_with(route));
-        let bearer =
-            is_admin.then(|| self.admin_token()).flatten().map(|token| format!("Bearer {token}"));
+        let bearer = is_admin.then(|| self.bearer()).flatten();
         let token = bearer.iter().map(|bearer| ("authorization", bearer.as_str()));
-        request(
-            method,
-            &self.url(path),
-            &Vec::from_iter(headers.iter().copied().chain(token)),
-            body,
-        )
+        let headers = Vec::from_iter(headers.iter().copied().chain(token));
+        try_request(method, &self.url(path), &headers, body)
     }
 
     #[track_caller]

@@ -64,7 +64,7 @@ async fn token_rule_on_redis_has_costs_and_free_statuses() {
     assert_eq!(call("GET", 304, "Bearer a"), (304, "5".into()));
     assert_eq!(call("GET", 200, "bearer  a"), (200, "6".into()));
     assert_eq!(call("GET", 200, "Bearer a"), (429, "6".into()));
-    assert_eq!(call("GET", 200, ""), (200, String::new()));
+    assert_eq!(call("GET", 200, ""), (200, "1".into()));
     let twice = request(
         "GET",
         &format!("{url}/200"),
@@ -208,4 +208,55 @@ async fn policy_names_the_address_header_for_proxies_that_the_layer_trusts() {
     let url = serve(RateLimitLayer::with_engine(engine).trusted_proxies(loopback)).await + "/200";
     let ask = |ip| request("GET", &url, &[("x-real-ip", ip)], "").status;
     assert_eq!(["192.0.2.1", "192.0.2.2", "192.0.2.1"].map(ask), [200, 200, 429]);
+}
+
+fn statuses<const N: usize>(url: &str, asked: [u16; N]) -> [u16; N] {
+    asked.map(|status| request("GET", &format!("{url}/{status}"), &[], "").status)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn request_without_its_key_is_counted_unless_it_may_skip_or_another_key_counts_it() {
+    let by_token = || Per::header(AUTHORIZATION);
+    let one = |per| in_memory().rule(rule("token", 1), per);
+    for (layer, second) in [
+        (one(by_token()), 429),
+        (one(Per::key(|_| None::<String>)), 429),
+        (one(by_token()).rule(rule("shadow", 9).shadow(true), Per::address()), 429),
+        (one(by_token()).rule(rule("address", 9), Per::address()), 200),
+        (one(by_token().skip_missing()), 200),
+    ] {
+        assert_eq!(statuses(&serve(layer).await, [200, 200]), [200, second]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_failures_earn_a_ban() {
+    let policy =
+        "rules: [{ name: a, limit: 3, window: 3660d, per: ip, free_statuses: [2xx], ban: 1h }]";
+    let engine = fixwin::Engine::new(policy.parse().unwrap(), MemoryStore::new());
+    let bans = || engine.admin().list_adjustments(true, "", 9).len();
+    let layer = RateLimitLayer::with_engine(engine.clone());
+    let (gate, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+    let held = async move || {
+        let (release, released) = tokio::sync::oneshot::channel::<()>();
+        gate.send(release).unwrap();
+        let _ = released.await;
+    };
+    let (listener, url) = listen().await;
+    let app = app(layer.clone()).route("/held/login", any(held).layer(layer));
+    tokio::spawn(
+        axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>())
+            .into_future(),
+    );
+
+    std::thread::scope(|scope| {
+        let login = || request("GET", &format!("{url}/held/login"), &[], "").status;
+        let logins = [0; 3].map(|_| scope.spawn(login));
+        fixwin_testkit::eventually("all three have arrived", || arrivals.len() == 3);
+        assert_eq!((statuses(&url, [200]), bans()), ([429], 0));
+        while arrivals.try_recv().is_ok() {}
+        assert_eq!(logins.map(|login| login.join().unwrap()), [200; 3]);
+    });
+    assert_eq!(statuses(&url, [401, 200, 401, 401, 200]), [401, 200, 401, 401, 429]);
+    assert_eq!(bans(), 1);
 }

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -13,11 +13,15 @@ process.on("exit", () => rmSync(scratch, { recursive: true }));
 /** A folder that is removed when the tests end. */
 export const scratchFolder = () => mkdtempSync(join(scratch, "test-"));
 
-/** Starts `fixwin serve` on free ports, and gives the URLs that it prints. */
+/**
+ * Starts `fixwin serve` on free ports, with a state folder of its own. Gives the URLs that it prints,
+ * the `link` that it would show at a terminal, and a `post` that carries the token that it has made.
+ */
 export function serve(policy, flags = []) {
-  const file = join(scratchFolder(), "policy.yaml");
+  const folder = scratchFolder();
+  const [file, state] = [join(folder, "policy.yaml"), join(folder, "state")];
   writeFileSync(file, policy);
-  const child = spawn(binary, ["serve", "--config", file, "--listen", "0", ...flags]);
+  const child = spawn(binary, ["serve", "--config", file, "--listen", "0", "--state-dir", state, ...flags]);
   let log = "";
   return new Promise((resolve, reject) => {
     child.on("error", reject).on("exit", () => reject(new Error(log)));
@@ -25,7 +29,12 @@ export function serve(policy, flags = []) {
       log += chunk;
       if (!log.includes("try: ")) return;
       const [url, proxy] = [/listening on (\S+)/, /proxying (\S+)/].map((line) => log.match(line)?.[1]);
-      resolve({ url, proxy, file, signal: (name) => child.kill(name), stop: () => child.kill("SIGKILL") });
+      const tokenFile = join(state, "admin-token");
+      const token = existsSync(tokenFile) ? readFileSync(tokenFile, "utf8").trim() : undefined;
+      const link = token ? `${url}/#token=${token}` : url;
+      const headers = (path) => (token && /^\/v1\/(adjustments|explain)/.test(path) ? { authorization: `Bearer ${token}` } : {});
+      const post = (path, body) => fetch(url + path, { method: "POST", headers: headers(path), body: JSON.stringify(body) });
+      resolve({ url, link, post, proxy, file, signal: (name) => child.kill(name), stop: () => child.kill("SIGKILL") });
     });
   });
 }

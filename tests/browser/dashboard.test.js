@@ -29,8 +29,8 @@ async function busyServer(t, flags) {
 }
 
 test("it shows live figures, keys as text and secrets as digests", async (t) => {
-  const { url, check } = await busyServer(t);
-  const page = await visit(t, browser, url, { viewport: { width: 360, height: 740 } });
+  const { link, check } = await busyServer(t);
+  const page = await visit(t, browser, link, { viewport: { width: 360, height: 740 } });
   await page.getByText("Shared counter: 2 of 100").waitFor();
   assert.equal(await page.textContent('[aria-label="user"] code'), HOSTILE);
   assert.match(await page.textContent('[aria-label="token"] tbody'), /^#[0-9a-f]{8}3/);
@@ -43,9 +43,29 @@ test("it shows live figures, keys as text and secrets as digests", async (t) => 
   await page.locator('[aria-label="global"] rect.allowed:not([height="0"])').first().waitFor();
 });
 
-test("it asks for the token until it gets the right one", async (t) => {
-  const { url } = await busyServer(t, ["--admin-token", "open-sesame"]);
+test("the link from the terminal opens it, and leaves no token in the address bar or the history", async (t) => {
+  const { url, link } = await busyServer(t);
+  const page = await visit(t, browser, link);
+  await page.getByText("Shared counter: 2 of 100").waitFor();
+  assert.equal(page.url(), `${url}/`);
+  await page.reload();
+  await page.getByText("Shared counter: 2 of 100").waitFor();
+  await page.goBack();
+  assert.equal(page.url(), "about:blank");
+});
+
+test("the link also opens a page that is asking for the token", async (t) => {
+  const { url, link } = await busyServer(t);
   const page = await visit(t, browser, url, { expected: /status of 401/ });
+  await page.getByLabel("Admin token").waitFor();
+  await page.goto(link);
+  await page.getByText("Shared counter: 2 of 100").waitFor();
+  assert.equal(page.url(), `${url}/`);
+});
+
+test("it asks for the token until it gets the right one", async (t) => {
+  const { link } = await busyServer(t, ["--admin-token", "open-sesame"]);
+  const page = await visit(t, browser, link, { expected: /status of 401/ });
   await page.getByLabel("Admin token").fill("open-s€same");
   await page.keyboard.press("Enter");
   await page.getByText("That is not the admin token").waitFor();
@@ -59,8 +79,8 @@ test("it asks for the token until it gets the right one", async (t) => {
 });
 
 test("rows hold still under the pointer and a selection stays, while figures go on", async (t) => {
-  const { url, check } = await busyServer(t);
-  const page = await visit(t, browser, url);
+  const { link, check } = await busyServer(t);
+  const page = await visit(t, browser, link);
   const card = page.getByRole("region", { name: "user", exact: true });
   await card.locator("h2").selectText();
   await card.locator("tbody button").hover();
@@ -73,8 +93,8 @@ test("rows hold still under the pointer and a selection stays, while figures go 
 });
 
 test("a reload keeps what is typed, and a broken one is shown until it is mended", async (t) => {
-  const { url, file } = await busyServer(t);
-  const page = await visit(t, browser, url);
+  const { url, link, file } = await busyServer(t);
+  const page = await visit(t, browser, link);
   const isLoaded = async () => (await (await fetch(`${url}/metrics`)).text()).match(/^fixwin_last_reload_successful (.)/m)[1];
   await page.fill("#key-fields [name=token]", "s3cret");
   writeFileSync(file, "rules: [{ name: a, limit: many, window: 1m }]");
@@ -89,18 +109,18 @@ test("a reload keeps what is typed, and a broken one is shown until it is mended
 });
 
 test("it says when the store is down, and what that does to requests", async (t) => {
-  const { url } = await busyServer(t, ["--store", `redis://127.0.0.1:${await freePort()}`]);
-  const page = await visit(t, browser, url);
+  const { link } = await busyServer(t, ["--store", `redis://127.0.0.1:${await freePort()}`]);
+  const page = await visit(t, browser, link);
   await page.getByText("Redis, down").waitFor();
   await page.getByText("each node goes on counting by itself").waitFor();
   assert.equal(await page.textContent("#degraded"), "8");
 });
 
 test("it says when the node is stopped or a proxy answers for it, until it is back", async (t) => {
-  const { url, signal } = await busyServer(t);
-  const page = await visit(t, browser, url, { expected: /status of 502/ });
+  const { link, signal } = await busyServer(t);
+  const page = await visit(t, browser, link, { expected: /status of 502/ });
   const warning = page.getByText("The node does not answer, so these figures are old.");
-  await page.getByText("memory, up").waitFor();
+  await page.getByText("disk, up").waitFor();
   signal("SIGSTOP");
   await warning.waitFor();
   signal("SIGCONT");
@@ -112,8 +132,8 @@ test("it says when the node is stopped or a proxy answers for it, until it is ba
 });
 
 test("before any traffic it shows the exempt entries, and a request to try", async (t) => {
-  const { url } = await start(t, `exempt: [{ path: /healthz }]${POLICY}`);
-  const page = await visit(t, browser, url);
+  const { link } = await start(t, `exempt: [{ path: /healthz }]${POLICY}`);
+  const page = await visit(t, browser, link);
   await page.getByText("Exempt from every rule: path is /healthz.").waitFor();
   const [, body, target] = (await page.textContent("#notices pre")).match(/^curl -d '(.*)' (\S+)$/);
   await fetch(target, { method: "POST", body });

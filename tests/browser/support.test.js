@@ -25,10 +25,9 @@ const browser = await launch();
 after(() => browser.close());
 
 async function open(t, policy, flags, options) {
-  const { url, stop } = await serve(policy, flags);
+  const { link, post, stop } = await serve(policy, flags);
   stopAfter(t, browser, stop);
-  const page = await visit(t, browser, url, { expected: /status of (400|404|409|503)/, ...options });
-  const post = (path, body) => fetch(url + path, { method: "POST", body: JSON.stringify(body) });
+  const page = await visit(t, browser, link, { expected: /status of (400|404|409|503)/, ...options });
   /** The statuses of `count` requests. */
   async function statuses(count, path, body) {
     const all = [];
@@ -168,7 +167,7 @@ for (const store of ["memory", "Redis"]) {
 
 test("an unknown digest resets nothing, and a shared counter asks first", async (t) => {
   const { page, checks } = await open(t, TIERS);
-  await checks(2, {});
+  await checks(2, { account: "bolt", plan: "pro" });
   await lookUp(page, "account", "#d18e0adc");
   await page.getByText("this node remembers no key that has it").waitFor();
   assert.equal(await page.getByRole("article").count(), 0);
@@ -179,7 +178,7 @@ test("an unknown digest resets nothing, and a shared counter asks first", async 
   await page.getByText("Every client shares this counter").waitFor();
   await page.keyboard.press("Enter");
   await page.locator("dialog").waitFor({ state: "hidden" });
-  await checks(1, {});
+  await checks(1, { account: "bolt", plan: "pro" });
   await page.getByText("Shared counter: 3 of 100").waitFor();
 });
 
@@ -214,14 +213,14 @@ rules:
   assert.deepEqual([await checks(1, { user: "bob" }), await checks(1, { team: "blue" })], [[429], [429]]);
 });
 
-test("a reset in an outage says what it did", async (t) => {
+test("a reset in an outage says that the store is down, and changes nothing", async (t) => {
   const { redis, flags } = await onRedis(t);
   const { page, checks } = await open(t, TIERS, flags);
   await checks(1, { account: "acme" });
   redis.stop();
   await lookUp(page, "account", "acme");
   await confirm(panel(page, "account"), "Reset");
-  await page.getByText("only this node's own count was emptied").waitFor();
+  await page.getByText(/store is unavailable/).first().waitFor();
   await panel(page, "account").getByText("The store is down, so the count is not known").waitFor();
-  assert.deepEqual(await checks(1, { account: "acme" }), [200]);
+  assert.deepEqual(await checks(1, { account: "acme" }), [429]);
 });

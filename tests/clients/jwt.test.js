@@ -20,10 +20,9 @@ const example = (source) =>
   readFileSync("examples/paid-tiers-jwt.yaml", "utf8").replace(/jwks: .*/, source).replaceAll("window: 1h", "window: 3660d");
 
 const fixwin = async (...args) => (await promisify(execFile)(binary, args)).stdout;
-const post = (server, path, body) => fetch(server.url + path, { method: "POST", body: JSON.stringify(body) });
 const headers = (token) => ({ authorization: `Bearer ${token}` });
 const attributes = (token) => ({ ip: "192.0.2.1", "header.authorization": `Bearer ${token}` });
-const whyNot = async (server, token) => (await (await post(server, "/v1/explain", { attributes: attributes(token) })).json()).jwt_error;
+const whyNot = async (server, token) => (await (await server.post("/v1/explain", { attributes: attributes(token) })).json()).jwt_error;
 
 /** The rule that a response reports, and its count. */
 function counted({ headers }) {
@@ -96,14 +95,14 @@ test("every front end reaches the subject's counter, and a block on it holds", a
   const [first, second, third] = annBySecret;
   assert.equal(counted(await fetch(server.proxy, { headers: headers(first) })), "account 1/1000");
   assert.equal(await spend(server, second), "account 2/1000");
-  assert.equal(counted(await post(server, "/v1/check", { attributes: attributes(third) })), "account 3/1000");
-  assert.equal(counted(await post(server, "/v1/check", { attributes: { "jwt.sub": "ann" } })), "account 4/1000");
+  assert.equal(counted(await server.post("/v1/check", { attributes: attributes(third) })), "account 3/1000");
+  assert.equal(counted(await server.post("/v1/check", { attributes: { "jwt.sub": "ann" } })), "account 4/1000");
   const entries = [{ key: "header.authorization", value: `Bearer ${first}` }];
-  const envoy = await (await post(server, "/json", { domain: "api", descriptors: [{ entries }] })).json();
+  const envoy = await (await server.post("/json", { domain: "api", descriptors: [{ entries }] })).json();
   assert.equal(envoy.statuses[0].limitRemaining, 995);
   assert.equal(counted(await fetch(`${server.proxy}/?jwt.sub=ann`, { headers: { "jwt.sub": "ann" } })), "anonymous 1/60");
 
-  assert.ok((await post(server, "/v1/adjustments", { block: { "jwt.sub": "ann" } })).ok);
+  assert.ok((await server.post("/v1/adjustments", { block: { "jwt.sub": "ann" } })).ok);
   assert.equal((await fetch(server.proxy, { headers: headers(first) })).status, 403);
 });
 

@@ -62,7 +62,8 @@ fn streams(pace: &str, pause: Duration, count: u64) {
 fn forward_auth() {
     let mut servers = Vec::new();
     if let Some(binary) = std::env::var_os("FIXWIN_BENCH_BASELINE") {
-        let server = on_core(SERVER_CORE, || Server::start(binary, PER_USER, &[]));
+        let server =
+            on_core(SERVER_CORE, || Server::start(binary, PER_USER, &["--store", "memory"]));
         servers.push(("the baseline build, no meter", server));
     }
     servers.push(("no meter", load::fixwin(PER_USER, &[])));

@@ -62,9 +62,12 @@ fn measure(name: &str, store: &str, stored_bytes: usize) {
 
     let file = server.folder.path().join("usage.csv");
     let url = server.url("/v1/usage?rule=monthly&format=csv");
+    let token = format!("authorization: {}", server.bearer().unwrap());
     let started = Instant::now();
     let mut curl = Process::start(
-        Command::new("curl").args(["-fsS", "--noproxy", "*", "-m", "120", &url, "-o"]).arg(&file),
+        Command::new("curl")
+            .args(["-fsS", "--noproxy", "*", "-m", "120", "-H", &token, &url, "-o"])
+            .arg(&file),
     );
     let slowest = slowest_check(&server, || curl.exit_status().is_none());
     let took = started.elapsed();

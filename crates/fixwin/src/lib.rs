@@ -75,7 +75,7 @@ mod reason;
 mod rule;
 mod schedule;
 #[cfg(all(test, feature = "file", feature = "policy", feature = "redis"))]
-#[expect(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "it is a test")]
+#[expect(clippy::unwrap_used, clippy::expect_used, reason = "it is a test")]
 mod simulator;
 mod steady_clock;
 mod store;

@@ -13,7 +13,7 @@ use crate::report::compare;
 fn limited(limit: &str) -> Server {
     let mut command = Command::new("prlimit");
     command.arg(limit).arg(crate::fixwin_binary());
-    Server::start_with(command, PER_USER, &[])
+    Server::start_with(command, PER_USER, &["--store", "memory"])
 }
 
 fn connect(server: &Server, opening: &str) -> TcpStream {

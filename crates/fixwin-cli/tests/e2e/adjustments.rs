@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use fixwin_testkit::{Cluster, Redis, Reply, Server, eventually, request};
+use fixwin_testkit::{Cluster, Redis, Reply, Server, eventually};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -19,7 +19,7 @@ fn adjust(server: &Server, body: Value) -> String {
 }
 
 fn end(server: &Server, id: &str) -> Reply {
-    request("DELETE", &server.url(&format!("/v1/adjustments/{id}")), &[], "")
+    server.send("DELETE", &format!("/v1/adjustments/{id}"), &[], "")
 }
 
 fn peek(server: &Server, attributes: Value) -> Value {

@@ -20,14 +20,15 @@ rules:
     limit: 4
     window: 3660d
     per: query.user
+    missing: skip
     unless: { path: /public/* }
     overrides:
       - { when: { query.plan: pro }, limit: 6 }
       - { when: { path: /login }, limit: 1 }
   - { name: writes, limit: 5, window: 3660d, per: ip, when: { method: POST }, cost: 2, sliding: true }
-  - { name: export, limit: 9, window: 3660d, per: query.user, when: { path: /export }, missing: refuse }
+  - { name: export, limit: 9, window: 3660d, per: query.user, when: { path: /export }, missing: refuse, refusal: { status: 429 } }
   - { name: closed, limit: 0, window: 3660d, when: { path: /closed } }
-  - { name: team, limit: 9, window: 3660d, per: query.team, newcomers: 1 }
+  - { name: team, limit: 9, window: 3660d, per: query.team, newcomers: 1, missing: skip }
   - { name: trial, limit: 1, window: 3660d, per: ip, shadow: true }
   - { name: global, limit: 13, window: 3660d }
 exempt: [{ path: /healthz }]

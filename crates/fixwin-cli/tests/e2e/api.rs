@@ -25,7 +25,7 @@ fn check_counts_down_then_refuses_with_matching_headers() {
     assert_eq!((refusal.status, refusal.json()), (429, expected));
     assert_eq!(refusal.header("ratelimit"), format!("\"core\";r=0;t={wait}"));
     assert_eq!(server.check(json!({"user": 7})).json()["rules"][0]["remaining"], 4);
-    assert_eq!(server.check(json!({})).json()["rules"], json!([]));
+    assert_eq!(server.check(json!({})).json()["rules"][0]["remaining"], 4);
 }
 
 #[test]
@@ -88,14 +88,14 @@ fn bad_request_names_the_field_and_spends_nothing() {
         ("reset", r#"{"rule": "core"}"#, 400, "needs user"),
         ("nope", "{}", 404, "no such route"),
     ] {
-        let reply = request("POST", &server.url(&format!("/v1/{path}")), &[], body);
+        let reply = server.send("POST", &format!("/v1/{path}"), &[], body);
         assert!(
             reply.status == status && reply.json()["message"].as_str().unwrap().contains(cause),
             "{body:.80}: {reply:?}"
         );
     }
     assert_eq!(server.get("/v1/check").header("allow"), "POST");
-    let put = request("PUT", &server.url("/v1/adjustments"), &[], "");
+    let put = server.send("PUT", "/v1/adjustments", &[], "");
     assert_eq!((put.status, put.header("allow")), (405, "GET, HEAD, POST"));
     assert_eq!(server.used(json!({})), 0);
 }
@@ -113,26 +113,14 @@ fn page_of_another_origin_cannot_post() {
 }
 
 #[test]
-fn reset_needs_the_token_or_else_a_loopback_host() {
-    let cases = [
-        (&[][..], ("host", "evil.example"), 403, ("host", "localhost:1")),
-        (
-            &["--admin-token", "s3cret"][..],
-            ("authorization", "Bearer guess"),
-            401,
-            ("authorization", "bearer s3cret"),
-        ),
-    ];
-    for (flags, wrong, status, right) in cases {
-        let (server, ann) = (serve(FIVE_PER_USER, flags), json!({"user": "ann"}));
-        server.check(ann.clone());
-        let body = json!({"rule": "core", "attributes": ann}).to_string();
-        let reset = |header| {
-            (
-                request("POST", &server.url("/v1/reset"), &[header], &body).status,
-                server.used(ann.clone()),
-            )
-        };
-        assert_eq!([wrong, right].map(reset), [(status, 1), (200, 0)]);
-    }
+fn reset_needs_the_token() {
+    let (server, ann) =
+        (serve(FIVE_PER_USER, &["--admin-token", "s3cret"]), json!({"user": "ann"}));
+    server.check(ann.clone());
+    let body = json!({"rule": "core", "attributes": ann}).to_string();
+    let reset = |value| {
+        let reply = server.send("POST", "/v1/reset", &[("authorization", value)], &body);
+        (reply.status, server.used(ann.clone()))
+    };
+    assert_eq!(["Bearer guess", "bearer s3cret"].map(reset), [(401, 1), (200, 0)]);
 }

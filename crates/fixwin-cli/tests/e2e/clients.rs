@@ -18,7 +18,8 @@ const FORM: &str = "application/x-www-form-urlencoded";
 fn proxied_example(name: &str, more: &str) -> Proxied {
     let windows = ["window: 1m", "window: 1h", "window: 1d"];
     let policy = windows.iter().fold(example(name), |text, it| text.replace(it, "window: 3660d"));
-    Proxied::start(&(policy + more), &[])
+    // The upstream answers every login with a 200.
+    Proxied::start(&(policy.replace("[2xx, 302,", "[302,") + more), &["--max-body", "64KiB"])
 }
 
 fn padded(form: &str, bytes: usize) -> String {
@@ -156,15 +157,16 @@ fn body_is_not_waited_for_where_no_rule_needs_it() {
 }
 
 #[test]
-fn body_too_large_to_read_is_still_forwarded_whole() {
-    let proxy = Proxied::start(&BY_NAME.replace("refuse", "shared"), &[]);
+fn body_too_large_for_a_shadow_rule_is_still_forwarded_whole() {
+    let policy = BY_NAME.replace("missing: refuse", "shadow: true");
+    let flags = ["--max-body", "64KiB"];
+    let proxy = Proxied::start(&policy, &flags);
     let body = padded("user.loginName=ann", 75_000) + "end\n";
     let reply = request("POST", &proxy.url("/login"), &[], &body);
     assert!(reply.body.ends_with(&body));
 
     // This route sends the chunks back as they come.
-    let proxy =
-        Proxied::start(&BY_NAME.replace("refuse", "shared").replace("/login", "/stream"), &[]);
+    let proxy = Proxied::start(&policy.replace("/login", "/stream"), &flags);
     let head = "POST /stream HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked";
     let mut client = proxy.send(&format!("{head}\r\n\r\n{:x}\r\n{body}\r\n", body.len()));
     read_through(&mut client, "\r\n\r\n");
@@ -194,18 +196,17 @@ fn login_guard_refuses_every_way_to_hide_the_account() {
     let proxy = proxied_example("login-guard.yaml", "");
     let padded = padded("email=ann", (64 << 10) + 1);
     let nested = format!(r#"{{"email": {}"ann"{}}}"#, "[".repeat(9000), "]".repeat(9000));
-    let multipart =
-        "--b\r\nContent-Disposition: form-data; name=\"email\"\r\n\r\nann\r\n--b--&email=x";
+    let multipart = "--b\r\nContent-Disposition: form-data; name=\"x\"; name=\"email\"\r\n\r\nann\r\n--b--&email=x";
     for (kind, body, status) in [
-        (FORM, &*padded, 429),
-        (JSON, &nested, 429),
-        ("multipart/form-data; boundary=b", multipart, 429),
-        (JSON, "email=ann", 429),
-        (JSON, r#"{"email": {"$ne": ""}}"#, 429),
-        (FORM, r#"{"email": "ann"}&email=decoy"#, 429),
-        ("application/json; charset=utf-7", r#"{"email": "+AGE-nn"}"#, 429),
-        ("application/json, multipart/form-data", r#"{"email": "ann"}"#, 429),
-        (FORM, "", 429),
+        (FORM, &*padded, 413),
+        (JSON, &nested, 400),
+        ("multipart/form-data; boundary=b", multipart, 400),
+        (JSON, "email=ann", 400),
+        (JSON, r#"{"email": {"$ne": ""}}"#, 400),
+        (FORM, r#"{"email": "ann"}&email=decoy"#, 400),
+        ("application/json; charset=utf-7", r#"{"email": "+AGE-nn"}"#, 415),
+        ("application/json, multipart/form-data", r#"{"email": "ann"}"#, 415),
+        (FORM, "", 400),
         (FORM, "email=decoy&email=ann", 400),
         (FORM, "email=decoy&[email]=ann", 400),
         (FORM, "email=decoy&email%00x=ann", 400),
@@ -219,9 +220,9 @@ fn login_guard_refuses_every_way_to_hide_the_account() {
     }
     let url = proxy.url("/login");
     let two_types = [("content-type", FORM), ("content-type", JSON)];
-    assert_eq!(request("POST", &url, &two_types, "email=ann").status, 429);
+    assert_eq!(request("POST", &url, &two_types, "email=ann").status, 415);
     assert_eq!(curl(&[&format!("{url}?email=ann"), "-d", "email=decoy"]).status, 429);
-    assert_eq!(curl(&[&url, "-HTransfer-Encoding: chunked", "-d", &padded]).status, 429);
+    assert_eq!(curl(&[&url, "-HTransfer-Encoding: chunked", "-d", &padded]).status, 413);
 
     // Stored without compression, so that the decoy can be read as a form's field.
     let file = proxy.server.folder.path().join("body.gz");
@@ -229,7 +230,7 @@ fn login_guard_refuses_every_way_to_hide_the_account() {
     gzip.write_all(b"email=ann&email=decoy&").unwrap();
     gzip.finish().unwrap();
     let upload = format!("@{}", file.display());
-    assert_eq!(curl(&[&url, "-HContent-Encoding: gzip", "--data-binary", &upload]).status, 429);
+    assert_eq!(curl(&[&url, "-HContent-Encoding: gzip", "--data-binary", &upload]).status, 415);
 
     assert_eq!(proxy.seen.requests.load(Relaxed), 0);
     assert_eq!(curl(&[&url, "-d", "email=ann"]).status, 200, "the refusals were not a ban");
@@ -239,6 +240,6 @@ fn login_guard_refuses_every_way_to_hide_the_account() {
 fn forward_auth_says_that_it_has_no_body() {
     let server = serve(BY_NAME, &[]);
     let headers = [("x-forwarded-uri", "/login")];
-    assert_eq!(request("GET", &server.url("/v1/auth"), &headers, "").status, 429);
+    assert_eq!(request("GET", &server.url("/v1/auth"), &headers, "").status, 400);
     eventually("the warning is logged", || server.process.log().contains("has no body"));
 }

@@ -21,7 +21,8 @@ fn serve_starts_with_nothing_and_prints_a_line_that_works() {
 fn port_in_use_is_one_line() {
     let server = serve("", &[]);
     let second = fixwin(&["serve", "--listen", &server.port.to_string()]);
-    assert_eq!((second.status, second.stderr.lines().count()), (1, 1));
+    let complaints = second.stderr.lines().filter(|line| !line.contains(" INFO "));
+    assert_eq!((second.status, complaints.count()), (1, 1));
     assert!(second.stderr.contains("already in use"), "{}", second.stderr);
 }
 
@@ -97,7 +98,8 @@ fn with_variables(variables: &[(&str, &str)]) -> Command {
 
 /// The exit status, and all that was printed.
 fn outcome(command: &mut Command) -> (i32, String) {
-    let output = command.output().unwrap();
+    let state = tempfile::tempdir().unwrap();
+    let output = command.env("STATE_DIRECTORY", state.path()).output().unwrap();
     let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     (output.status.code().unwrap(), printed)
 }

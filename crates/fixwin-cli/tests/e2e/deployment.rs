@@ -53,7 +53,7 @@ fn the_packaged_policy_is_valid() {
 
 #[test]
 fn the_pod_passes_its_probes_and_counts_in_redis() {
-    let container = &pod("fixwin.yaml", "Deployment")["containers"][0];
+    let container = &pod("fixwin.yaml", "StatefulSet")["containers"][0];
     let redis = start_redis_pod();
     let server = start_fixwin_pod(container, &redis);
     for probe in ["readinessProbe", "livenessProbe"] {
@@ -70,7 +70,7 @@ fn the_pod_passes_its_probes_and_counts_in_redis() {
 
 #[test]
 fn the_pod_drains_within_its_grace_period() {
-    let pod = pod("fixwin.yaml", "Deployment");
+    let pod = pod("fixwin.yaml", "StatefulSet");
     let seconds = |flag: &str| -> u64 {
         let value = args(&pod["containers"][0]).into_iter().find_map(|arg| arg.strip_prefix(flag));
         value.unwrap().strip_suffix('s').unwrap().parse().unwrap()

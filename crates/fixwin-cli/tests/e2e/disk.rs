@@ -108,34 +108,20 @@ fn disk_holds_no_key_and_is_its_owners_alone() {
 #[test]
 fn backup_by_the_manual_restores() {
     let folder = TempDir::new().unwrap();
-    let server = serve_on(folder.path().join("counts"), FIVE_PER_USER);
+    let server = serve_on(folder.path().join(".local/state/fixwin/8080/counts"), FIVE_PER_USER);
     assert_eq!(spend(&server, "ann", 3), 200);
 
     let blocks = manual::blocks("console");
     let block = blocks.iter().find(|block| block.contains("VACUUM INTO")).unwrap();
     let script = block.replace("$ ", "");
-    let shell = Command::new("sh").current_dir(&folder).args(["-ec", &script]).status();
+    let shell = Command::new("sh")
+        .current_dir(&folder)
+        .env("HOME", folder.path())
+        .args(["-ec", &script])
+        .status();
     assert!(shell.unwrap().success());
     assert_eq!(spend(&server, "ann", 1), 200);
 
     let restored = serve_on(folder.path().join("backup"), FIVE_PER_USER);
     assert_eq!([3, 2].map(|cost| spend(&restored, "ann", cost)), [429, 200]);
-}
-
-#[test]
-fn long_window_in_memory_is_warned_of() {
-    let folder = TempDir::new().unwrap();
-    let rules = folder.path().join("rules.yaml");
-    let daily = "{ key: user, rate_limit: { unit: day, requests_per_unit: 5 } }";
-    fs::write(&rules, format!("{{ domain: d, descriptors: [{daily}] }}")).unwrap();
-    let warns = |window: &str, flags: &[&str]| {
-        let server =
-            serve(&format!("rules: [{{ name: core, limit: 5, window: {window} }}]"), flags);
-        eventually("the start is logged", || server.process.log().contains("listening on"));
-        server.process.log().contains("only in memory")
-    };
-    assert!(warns("1d", &[]) && warns("day", &[]) && warns("month", &[]));
-    assert!(warns("1s", &["--envoy-config", rules.to_str().unwrap()]));
-    assert!(!warns("23h", &[]));
-    assert!(!warns("month", &["--store", &store_in(&folder)]));
 }

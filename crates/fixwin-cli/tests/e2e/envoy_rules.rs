@@ -271,7 +271,10 @@ fn policy_matches_each_descriptor_and_charges_a_counter_once() {
         outcome(service.ask(&["remote_address=192.0.2.2,ip=192.0.2.3"])),
         "429 OVER_LIMIT/0"
     );
-    assert_eq!(service.0.used(json!({"domain": "d"})), 2);
+    assert_eq!(
+        service.0.post("/v1/lookup", json!({"rule": "all", "attributes": {}})).json()["used"],
+        2
+    );
 }
 
 #[test]

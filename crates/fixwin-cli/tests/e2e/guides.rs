@@ -135,6 +135,8 @@ fn run(script: &str, folder: &Path) -> String {
     let output = Command::new("timeout")
         .args(["90", "bash", "-c", script])
         .env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()))
+        .env("XDG_STATE_HOME", folder.join("state"))
+        .env_remove("STATE_DIRECTORY")
         .current_dir(folder)
         .output()
         .unwrap();

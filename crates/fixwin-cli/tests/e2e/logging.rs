@@ -4,8 +4,10 @@ use std::process::Command;
 
 use fixwin_testkit::{Server, Signal, eventually, free_port, request};
 
+use crate::FIXWIN;
 use crate::upstream::{Proxied, read_through};
-use crate::{FIVE_PER_USER, FIXWIN};
+
+const SKIPPED: &str = "rules: [{ name: core, limit: 5, window: 1h, per: user, missing: skip }]";
 
 /// The URL of an upstream that hangs up on `/bad`, and answers any other path.
 fn unreliable_upstream() -> String {
@@ -30,7 +32,7 @@ fn fail_and_recover(port: u16, times: usize) {
 
 #[test]
 fn repeats_are_summarised_and_the_last_lines_are_written_at_exit() {
-    let mut proxy = Proxied::to(&unreliable_upstream(), FIVE_PER_USER, &[]);
+    let mut proxy = Proxied::to(&unreliable_upstream(), SKIPPED, &[]);
     fail_and_recover(proxy.port, 100);
     proxy.server.process.signal(Signal::INT);
     eventually("the node has ended", || proxy.server.process.exit_status().is_some());
@@ -64,7 +66,7 @@ fn full_pipe_on_standard_error_holds_up_neither_requests_nor_the_exit() {
         let port = free_port();
         let flags =
             ["--upstream", &upstream, "--proxy-listen", &port.to_string(), "--drain-delay", "1m"];
-        let mut server = Server::start_with(shell, FIVE_PER_USER, &flags);
+        let mut server = Server::start_with(shell, SKIPPED, &flags);
         fail_and_recover(port, 20);
         if is_hurried {
             server.process.signal(Signal::TERM);

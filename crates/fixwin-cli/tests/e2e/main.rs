@@ -72,7 +72,10 @@ impl Run {
 
 /// Runs a command to its end, in the repository.
 fn fixwin(args: &[&str]) -> Run {
-    let output = Command::new(FIXWIN).current_dir(repository()).args(args).output().unwrap();
+    let state = tempfile::tempdir().unwrap();
+    let mut command = Command::new(FIXWIN);
+    command.current_dir(repository()).env("STATE_DIRECTORY", state.path());
+    let output = command.args(args).output().unwrap();
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Run { status: output.status.code().unwrap(), stdout, stderr }

@@ -49,6 +49,7 @@ fn every_command_works() {
             let end = [" #", " &", " 2>", " |"].iter().filter_map(|mark| args.find(mark)).min();
             let args = format!("{}{suffix}", &args[..end.unwrap_or(args.len())]);
             let output = Command::new(FIXWIN)
+                .env("STATE_DIRECTORY", folder.path().join("state"))
                 .current_dir(&folder)
                 .args(args.split_whitespace())
                 .output()

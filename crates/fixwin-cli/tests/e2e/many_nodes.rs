@@ -124,7 +124,8 @@ fn policy_names_its_counters_in_format_1() {
         &redis.url(),
     );
     server.check(json!({"ip": "2001:db8::1", "header.authorization": "Bearer abc"}));
-    assert!(redis.keys()[0].starts_with("fixwin:1:{7im}rYxt9GcV"), "{:?}", redis.keys());
+    let keys = redis.keys();
+    assert!(keys.iter().any(|key| key.starts_with("fixwin:1:{7im}rYxt9GcV")), "{keys:?}");
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn header_named_as_hop_by_hop_is_neither_forwarded_nor_counted() {
         "rules: [{ name: core, limit: 5, window: 1h, per: header.x-key, missing: refuse }]",
         &[],
     );
-    assert_eq!(curl(&[&proxy.url("/"), "-H", "X-Key: a", "-H", "Connection: x-key"]).status, 429);
+    assert_eq!(curl(&[&proxy.url("/"), "-H", "X-Key: a", "-H", "Connection: x-key"]).status, 400);
     let reply = curl(&[
         &proxy.url("/socket"),
         "-H",

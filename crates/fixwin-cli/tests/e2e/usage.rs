@@ -217,7 +217,7 @@ fn missing_permission_is_named_and_loses_nothing() {
     let acl = include_str!("../release/0.1.0/acl.txt").trim();
     redis.run::<()>(&format!("ACL SETUSER limiter on >secret {acl}"));
     let url = redis.url().replace("://", "://limiter:secret@");
-    let server = serve(LONG, &["--store", &url, "--store-timeout", "10s"]);
+    let mut server = serve(LONG, &["--store", &url, "--store-timeout", "10s"]);
     let answer = server.check(json!({"user": "ann", "team": "red"})).json();
     assert_eq!([&answer["allowed"], &answer["degraded"]], [true, false]);
 
@@ -228,6 +228,11 @@ fn missing_permission_is_named_and_loses_nothing() {
 
     redis.run::<()>(&format!("ACL SETUSER limiter {permissions}"));
     assert_eq!(server.get("/v1/usage?rule=kept").json()["keys"][0]["attributes"]["user"], "ann");
+
+    // This user may not write the feed, where the store would remember the rule.
+    server.restart();
+    assert_eq!(server.get("/v1/usage?rule=kept").status, 200);
+    assert!(!server.process.log().contains("lost data"));
 }
 
 #[test]
@@ -235,12 +240,16 @@ fn export_that_fails_halfway_does_not_end_as_a_whole_one_does() {
     let redis = Redis::start("");
     let server = serve(LONG, &["--store", &redis.url(), "--store-timeout", "10s"]);
     // The shared counter is read last, after the keys have been sent.
-    server.check(json!({}));
-    let shared = redis.keys().remove(0);
+    server.post("/v1/check", json!({"cost": 7}));
+    let holds_seven = |key: &String| redis.try_run(&format!("GET {key}")).ok() == Some(7);
+    let shared = redis.keys().into_iter().find(holds_seven).unwrap();
     server.check(json!({"user": "ann", "team": "red"}));
     let download = || {
         let mut stream = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
-        let head = "GET /v1/usage?rule=kept&format=csv HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n";
+        let bearer = server.bearer().unwrap();
+        let head = format!(
+            "GET /v1/usage?rule=kept&format=csv HTTP/1.1\r\nhost: localhost\r\nauthorization: {bearer}\r\nconnection: close\r\n\r\n"
+        );
         stream.write_all(head.as_bytes()).unwrap();
         let mut text = String::new();
         stream.read_to_string(&mut text).unwrap();

@@ -109,8 +109,8 @@ fn request_is_judged_under_one_policy_during_reloads() {
 #[test]
 fn forward_auth_gives_a_receipt_only_where_a_rule_can_use_one() {
     let policy = "rules:
-  - { name: tokens, limit: 1000, window: 3660d, per: header.x-metered, meter: tokens }
-  - { name: logins, limit: 1, window: 3660d, per: header.x-login, free_statuses: 2xx }
+  - { name: tokens, limit: 1000, window: 3660d, per: header.x-metered, meter: tokens, missing: skip }
+  - { name: logins, limit: 1, window: 3660d, per: header.x-login, free_statuses: 2xx, missing: skip }
   - { name: plain, limit: 1000, window: 3660d }
 meters: { tokens: { estimate: 500 } }";
     let node = serve(policy, "memory");

@@ -1,6 +1,6 @@
 //! A repeat with the same `Idempotency-Key` gets the first outcome, and changes nothing.
 
-use fixwin_testkit::{Clock, Redis, Server, request};
+use fixwin_testkit::{Clock, Redis, Server};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use crate::{
 };
 
 fn post_with_key(node: &Server, path: &str, key: &str, body: Value) -> (u16, Value) {
-    let reply = request("POST", &node.url(path), &[("idempotency-key", key)], &body.to_string());
+    let reply = node.send("POST", path, &[("idempotency-key", key)], &body.to_string());
     (reply.status, reply.json())
 }
 

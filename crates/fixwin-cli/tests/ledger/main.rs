@@ -13,7 +13,7 @@ mod usage;
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use fixwin_testkit::{Clock, Redis, Reply, Server, eventually, try_request};
+use fixwin_testkit::{Clock, Redis, Reply, Server, eventually};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -115,8 +115,8 @@ fn window_of(decision: &Reply) -> u64 {
 
 /// Each account's units in a window as a JSON object, or a string that says why there are none.
 fn exported(node: &Server, window: impl std::fmt::Display) -> Value {
-    let url = node.url(&format!("/v1/usage?rule=quota&window={window}"));
-    let export = match try_request("GET", &url, &[], "") {
+    let path = format!("/v1/usage?rule=quota&window={window}");
+    let export = match node.try_send("GET", &path, &[], "") {
         Ok(reply) if reply.status == 200 => reply.json(),
         Ok(reply) => return json!(format!("{}: {}", reply.status, reply.body)),
         Err(error) => return json!(format!("aborted: {error}")),

@@ -51,7 +51,7 @@ fn export_ends_no_lease() {
     let policy = "show: account
 rules:
   - { name: global, limit: 1000000, window: 3660d, lease: true }
-  - { name: quota, limit: 100, window: 3660d, per: account, keep: 1d }";
+  - { name: quota, limit: 100, window: 3660d, per: account, keep: 1d, missing: skip }";
     let redis = Redis::start("");
     let [leasing, observer] = [0; 2].map(|_| serve(policy, &redis.url()));
     // What a node holds counts as used.

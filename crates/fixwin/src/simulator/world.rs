@@ -169,7 +169,7 @@ impl World {
                 95 => self.step_clock(node).await,
                 96 if self.below(4) == 0 => self.lose_data().await?,
                 96 if self.below(8) == 0 => self.outlive_receipts().await?,
-                _ => drop(self.compare().await?),
+                _ => _ = self.compare().await?,
             }
         }
         self.compare().await

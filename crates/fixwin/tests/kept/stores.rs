@@ -58,9 +58,9 @@ async fn on_one_redis_where_every_count_and_list_expires() {
     let redis = Redis::start("");
     keeps_every_window(&redis.url()).await;
     let ttls: Vec<i64> = redis.keys().iter().map(|key| redis.run(&format!("TTL {key}"))).collect();
-    // The rest are each node's mark, and the key of receipts under its two names.
+    // The rest are each node's mark, the key of receipts under its two names, and the feed's four keys.
     let others = ttls.iter().filter(|ttl| !(300..4300).contains(*ttl));
-    assert!(others.count() <= 4, "{ttls:?}");
+    assert!(others.count() <= 8, "{ttls:?}");
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Who the client is: its token, its address, the case of its values and the need for its body.
 
 use fixwin::admin::{Adjustment, Block, Change};
+use fixwin::policy::BodyNeed;
 use fixwin::policy::KeyValues;
 use fixwin::policy::Policy;
 use fixwin::{Engine, MemoryStore};
@@ -137,7 +138,7 @@ fn body_is_needed_only_where_it_could_change_the_plan() {
     ] {
         let policy = policy(rule, top_level);
         let needs = ["/login", "/other"].map(|path| policy.needs_body(&[("path", path)]));
-        assert_eq!(needs, [true, false], "{rule} {top_level}");
+        assert_eq!(needs, [BodyNeed::Enforced, BodyNeed::None], "{rule} {top_level}");
     }
 }
 
@@ -155,6 +156,4 @@ fn likely_mistake_is_named() {
     }
     let typo = policy("per: body.email, missing: skip", "ignore_case: body.mail");
     assert!(matches!(typo.warnings(), [it] if it.contains("looks at `body.mail`")));
-    let open = policy("per: body.email", "");
-    assert!(matches!(open.warnings(), [it] if it.contains("add `missing: refuse`")));
 }

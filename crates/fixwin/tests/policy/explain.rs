@@ -42,7 +42,9 @@ fn each_cause_has_its_own_reason() {
             None,
             "the request has no method, but the rule applies only when method is POST or PUT",
         ),
-        ("method=PUT", 0, None, "the rule counts by user, which the request lacks"),
+        ("method=PUT", 0, Some(5), "the request lacks user, so it gets the shared counter"),
+        ("method=PUT ip=192.0.2.1", 0, Some(5), "lacks user, so it is counted by its address"),
+        ("method=PUT path=/export", 0, None, "the rule counts by user, which the request lacks"),
         ("path=/healthz", 0, None, "the request is exempt, because path is /healthz"),
         ("method=PUT role=admin", 0, None, "`unless` matches, because role is admin"),
         (

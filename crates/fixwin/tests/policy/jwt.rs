@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use crate::parse;
 
 const SECRET: &[u8] = b"0123456789abcdef0123456789abcdef";
-const PER_SUBJECT: &str = "rules: [{ name: core, limit: 2, window: 3660d, per: jwt.sub }]";
+const PER_SUBJECT: &str =
+    "rules: [{ name: core, limit: 2, window: 3660d, per: jwt.sub, missing: skip }]";
 
 fn jwk() -> Value {
     json!({ "kty": "oct", "kid": "a", "alg": "HS256", "k": URL_SAFE_NO_PAD.encode(SECRET) })

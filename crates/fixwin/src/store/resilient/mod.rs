@@ -462,10 +462,15 @@ impl Resilient {
             None => None,
         };
         let arrived = Arrived { positions: Mutex::default(), outbox: &self.outbox };
-        let sends = round.iter().map(|(position, batch)| {
-            self.apply(batch, || arrived.positions.lock().push(*position))
-        });
-        join_all(sends).await.into_iter().collect()
+        let send = async |(position, batch): &(Position, Batch)| {
+            let take_out = || arrived.positions.lock().push(*position);
+            match self.apply(batch, take_out).await {
+                Err(StoreError::Setup(_)) if batch.rows().any(Row::is_optional) => take_out(),
+                outcome => outcome?,
+            }
+            Ok(())
+        };
+        join_all(round.iter().map(send)).await.into_iter().collect()
     }
 
     /// Waits until the store has all that this node knows.

@@ -63,7 +63,7 @@ fn slot_comes_back_when_the_client_leaves_or_the_provider_fails() {
 fn slot_of_a_metered_call_comes_back_after_an_error_or_a_timeout() {
     let gateway = Gateway::on(&example(), DISK, &["--upstream-timeout", "1s"]);
     let mut failed = gateway.pending("ann");
-    failed.provider.begin("500 Oops");
+    failed.provider.begin("500 Oops\r\ncontent-type: text/plain");
     failed.pass("oops\n");
     assert_eq!(gateway.slots("ann"), 1);
     failed.finish();

@@ -214,6 +214,7 @@ impl Proxy {
                         &mut response,
                         10 * self.upstream.timeout,
                         admission.meters().clone(),
+                        self.node.drain.clone(),
                     );
                 }
                 response

@@ -11,6 +11,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use super::headers::lists;
+use crate::serve::transport::Drain;
 use crate::serve::transport::watchdog::{Activity, Timeouts, Watchdog, Watched, ends_within_tick};
 
 pub fn is_requested(headers: &HeaderMap) -> bool {
@@ -22,18 +23,19 @@ pub fn announce(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// Joins the two sides once `response` has gone out, until one hangs up or both fall silent.
+/// Joins the two sides once `response` has gone out, until one hangs up or both fall silent. With a
+/// slot it also ends at a drain, while the store can still be told.
 pub fn open<B>(
     client: OnUpgrade,
     response: &mut Response<B>,
     idle_timeout: Duration,
     meters: Meters,
+    drain: Drain,
 ) {
     announce(response.headers_mut());
     let upstream = hyper::upgrade::on(response);
-    tokio::spawn(async move {
+    let joined = async move {
         let Ok((client, upstream)) = tokio::try_join!(client, upstream) else { return };
-        let _slots = meters;
         let activity = Arc::new(Activity::default());
         let _in_flight = activity.begin_request();
         let timeouts = Timeouts { idle: idle_timeout, stall: idle_timeout };
@@ -42,5 +44,13 @@ pub fn open<B>(
         let mut upstream = Watched::new(TokioIo::new(upstream), activity, None);
         let mut copying = pin!(tokio::io::copy_bidirectional(&mut client, &mut upstream));
         while !ends_within_tick(copying.as_mut()).await && !watchdog.has_expired(false) {}
+    };
+    let hold = meters.holds_slot().then(|| drain.hold());
+    tokio::spawn(async move {
+        tokio::select! {
+            () = joined => {}
+            () = drain.closing(), if hold.is_some() => {}
+        }
+        meters.finish().await;
     });
 }

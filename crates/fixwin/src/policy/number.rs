@@ -54,6 +54,10 @@ pub(super) fn millionths(text: &str) -> Result<u64, String> {
 /// Reads the amount of a limit: `0.25 USD` if it has a `currency`, and else a whole number.
 pub(super) fn amount(text: &str, currency: Option<&str>) -> Result<u64, String> {
     let Some(currency) = currency.filter(|_| text != "0") else {
+        let number = text.trim_end_matches(|it: char| it.is_ascii_alphabetic());
+        if text.len() - number.len() == 3 && millionths(number).is_ok() {
+            return Err("a sum of money needs a `meter` that has a `currency`".to_owned());
+        }
         return whole(text, 0..=Limit::MAX_AMOUNT);
     };
     let number = text.to_ascii_uppercase().strip_suffix(currency).map(millionths);

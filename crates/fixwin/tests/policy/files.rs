@@ -101,7 +101,7 @@ fn mistake_is_named_with_its_file_line_and_field() {
         ),
         ("rules:\n\t- name: a", "indent with spaces"),
         ("rules: []", "a policy has 1 to 2000 rules"),
-        ("rules: [{ name: a, limit: 5 }]", "missing field `window`"),
+        ("rules: [{ name: a, limit: 5 }]", "window: this is missing"),
         ("rules: [{ name: a, limit: -5, window: 1s }]", "limit: \"-5\""),
         ("rules: [{ name: a, limit: 5, window: 60 }]", "window: \"60\" is not a length of time"),
         ("rules: [{ name: a b, limit: 5, window: 1s }]", "name: a name goes in headers"),

@@ -8,8 +8,8 @@ fn mistake_names_its_field() {
         |price: &str| format!("llm: price, currency: USD, prices: {{ big: {{ {price} }} }}");
     let windowed = "limit: 5, window: 1m, meter: m";
     for (rule, meter, cause) in [
-        ("limit: 50 USD, window: month", "", "limit: \"50 USD\" is not a whole number"),
-        ("limit: 50 USD, window: month, meter: m", "llm: tokens", "limit: "),
+        ("limit: 50 USD, window: month", "", "limit: a sum of money needs a `meter`"),
+        ("limit: 50 USD, window: month, meter: m", "llm: tokens", "that has a `currency`"),
         (windowed, "currency: USD", "limit: the meter counts money, so write a sum such as 50 USD"),
         ("limit: 5 EUR, window: 1m, meter: m", "currency: USD", "limit: the meter counts money"),
         ("limit: 0.0000001 USD, window: 1m, meter: m", "currency: USD", "limit: "),
@@ -40,7 +40,7 @@ fn mistake_names_its_field() {
         ("limit: 4", "", "window: this is missing"),
     ] {
         let text = format!("rules: [{{ name: a, {rule} }}]\nmeters: {{ m: {{ {meter} }} }}");
-        let error = parse(&text).unwrap_err().to_string();
+        let error = parse(&text).unwrap_err().quoting_the_file().to_owned();
         assert!(error.starts_with("policy.yaml:") && error.contains(cause), "{text}\n{error}");
     }
 }

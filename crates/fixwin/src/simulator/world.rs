@@ -163,7 +163,7 @@ impl World {
                 77..83 => self.cut(node),
                 83..86 => self.set_trouble(),
                 86..88 => self.reset(node).await?,
-                88..91 => self.adjust(node).await,
+                88..91 => self.adjust_in_a_row().await,
                 91..94 => self.restart(node).await?,
                 94 => self.reload(),
                 95 => self.step_clock(node).await,
@@ -303,6 +303,14 @@ impl World {
             self.model.reset(rule, account, &self.since(start), self.is_calm);
         }
         Ok(())
+    }
+
+    /// Several changes soon after each other, so that one can overtake another.
+    async fn adjust_in_a_row(&mut self) {
+        for _ in 0..1 + self.below(8) {
+            let node = self.below(self.nodes.len());
+            self.adjust(node).await;
+        }
     }
 
     async fn adjust(&mut self, node: usize) {

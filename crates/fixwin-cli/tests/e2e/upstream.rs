@@ -90,11 +90,14 @@ fn converse(mut stream: &TcpStream, seen: &Seen) -> std::io::Result<()> {
         let opening = match path {
             "/never" => return Ok(()),
             "/only-first" if is_reused => return Ok(()),
-            "/too-large/close" | "/too-large/hang" => {
+            // Without this header, the next upload could meet the connection as it closes.
+            "/too-large/close" => {
+                let head = "HTTP/1.1 413 Too Large\r\nconnection: close\r\ncontent-length: 2";
+                return stream.write_all(format!("{head}\r\n\r\nno").as_bytes());
+            }
+            "/too-large/hang" => {
                 stream.write_all(b"HTTP/1.1 413 Too Large\r\ncontent-length: 2\r\n\r\nno")?;
-                if path.ends_with("hang") {
-                    std::thread::sleep(Duration::from_secs(120));
-                }
+                std::thread::sleep(Duration::from_secs(120));
                 return Ok(());
             }
             "/gzip-coded" => "200 OK\r\ntransfer-encoding: gzip, chunked",

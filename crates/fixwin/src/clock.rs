@@ -49,7 +49,7 @@ pub(crate) fn believed(reading: Timestamp) -> Timestamp {
 
     #[cold]
     #[inline(never)]
-    fn verify() -> Timestamp {
+    fn verify(given: Timestamp) -> Timestamp {
         static GUARD: parking_lot::Mutex<JumpGuard> =
             parking_lot::Mutex::new(JumpGuard { believed: None, on_probation: None });
         let mut guard = GUARD.lock();
@@ -61,10 +61,11 @@ pub(crate) fn believed(reading: Timestamp) -> Timestamp {
         let now = Timestamp::from_millis(steady.saturating_add_signed(offset));
         // A coarse reading is a little behind.
         VERIFIED.store(if now == reading { now.0.saturating_sub(100) } else { 0 }, Relaxed);
-        now
+        // A precise time among coarse ones would make the next of them go back.
+        if now == reading && now.0.wrapping_sub(given.0) < 100 { given } else { now }
     }
 
-    if reading.0.wrapping_sub(VERIFIED.load(Relaxed)) < 1000 { reading } else { verify() }
+    if reading.0.wrapping_sub(VERIFIED.load(Relaxed)) < 1000 { reading } else { verify(reading) }
 }
 
 /// Elsewhere a jump cannot be told from a night's sleep.
@@ -105,6 +106,16 @@ mod tests {
     use super::*;
 
     const DAY: i64 = 86_400_000;
+
+    #[test]
+    fn coarse_time_does_not_go_back_when_the_clock_is_verified() {
+        let (start, mut last) = (std::time::Instant::now(), Timestamp::coarse());
+        while start.elapsed().as_secs() < 3 {
+            let now = Timestamp::coarse();
+            assert!(now >= last);
+            last = now;
+        }
+    }
 
     #[test]
     fn jump_is_believed_only_once_it_has_lasted() {

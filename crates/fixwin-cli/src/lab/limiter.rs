@@ -4,8 +4,8 @@ use std::time::Duration;
 use fixwin::policy::{Action, CounterKey, PolicyRule};
 use fixwin::policy::{Plan, PlannedCharge};
 use fixwin::{
-    Backend, Decision, Engine, Key, Limit, Policy, Reason, Rule, Timestamp, Usage, VirtualClock,
-    Window,
+    Admission, Backend, Decision, Engine, Key, Limit, Policy, Reason, Rule, Timestamp, Usage,
+    VirtualClock, Window,
 };
 use futures_executor::block_on;
 
@@ -128,8 +128,9 @@ impl Limiter {
                 _ => (self.accounts[arrival.client], step, 1),
             };
             self.prepare(account, arrival.millis, own_cost, step);
-            let admission = block_on(self.engine.admit(&self.plan));
-            let decision = admission.decision();
+            // Its rules have nothing but limits, and its store is in memory.
+            let admission = self.engine.admit_at_once(&self.plan);
+            let Some(decision) = admission.as_ref().map(Admission::decision) else { break };
             if decision.is_allowed() {
                 verdict.allowed += step;
                 verdict.newcomers += accounts * u64::from(decision.usages()[0].is_newcomer());

@@ -84,9 +84,11 @@ impl Trial {
         self.clock.set(time);
         // The store is in memory, so nothing here waits. The log has one time for a request, so it is
         // decided and finished at the same instant.
-        let mut admission = block_on(self.engine.admit(plan));
-        if let Some(status) = status {
-            block_on(admission.answered(*status));
+        let mut admission = self.engine.admit_at_once(plan);
+        let is_finished = admission.is_some();
+        let admission = admission.get_or_insert_with(|| block_on(self.engine.admit(plan)));
+        if let Some(status) = status.filter(|_| !is_finished) {
+            block_on(admission.answered(status));
         }
         let decision = admission.decision();
 
@@ -102,9 +104,8 @@ impl Trial {
             let tally = self.tallies.entry(charge.rule().id()).or_default();
             tally.record(charge, time, usage, decision.is_allowed().then_some(units));
         }
-        let meters = admission.into_meters();
-        amounts.iter().for_each(|(meter, amount)| meters.report(&meter.name, *amount));
-        block_on(meters.finish());
+        // Memory has the amounts as soon as the admission is dropped.
+        amounts.iter().for_each(|(meter, amount)| admission.meters().report(&meter.name, *amount));
     }
 
     pub fn report(mut self, lines: LineCounts) -> Report {

@@ -250,6 +250,17 @@ impl Engine {
         self.admit_here(plan, None).await
     }
 
+    /// As [`admit`](Self::admit), if no step but a check in this process has anything to do. Otherwise
+    /// `None`, and nothing is spent. It is for simulations, where a future costs more than the check.
+    #[inline(always)]
+    pub fn admit_at_once(&self, plan: &Plan) -> Option<Admission> {
+        if !plan.is_one_check() || self.shared.adjustments.has_any() || !self.observers.is_empty() {
+            return None;
+        }
+        let decision = self.store().check_at_once(&plan.store_charges())?;
+        Some(Admission { decision, meters: Meters::default() })
+    }
+
     #[inline(always)]
     async fn admit_here(&self, plan: &Plan, is_asleep: Option<&AtomicBool>) -> Admission {
         let decision = self.spend(plan, Holder::Process, is_asleep).await;

@@ -126,6 +126,19 @@ impl Plan {
         self.charges.retain(|charge| test(charge));
     }
 
+    /// Whether nothing comes before the store's check of this plan, and nothing after it.
+    #[inline(always)]
+    pub(crate) fn is_one_check(&self) -> bool {
+        let is_plain = |PlannedCharge { rule, action, missing_part, .. }: &PlannedCharge| {
+            matches!(action, Action::Spend(_) | Action::Gate)
+                && missing_part.is_none()
+                && rule.ban.is_empty()
+                && rule.rule.keep.is_none()
+                && !rule.is_corrected_later()
+        };
+        !self.is_blocked && self.wait == Wait::Never && self.charges.iter().all(is_plain)
+    }
+
     #[inline]
     pub(crate) fn has_slots(&self) -> bool {
         self.charges.iter().any(|charge| charge.rule.is_concurrent())

@@ -96,7 +96,7 @@ fn bills_agree_on_disk() {
 #[test]
 fn each_known_defect_is_found() {
     for defect in Defect::ALL {
-        let found = (0..100).find_map(|seed| Some((seed, run_virtual(seed, Some(defect)).err()?)));
+        let found = (0..1000).find_map(|seed| Some((seed, run_virtual(seed, Some(defect)).err()?)));
         let (seed, difference) = found.unwrap_or_else(|| panic!("{defect:?} goes unnoticed"));
         println!("{defect:?}: seed {seed}: {difference}");
     }

@@ -32,7 +32,7 @@ export function serve(policy, flags = []) {
       const tokenFile = join(state, "admin-token");
       const token = existsSync(tokenFile) ? readFileSync(tokenFile, "utf8").trim() : undefined;
       const link = token ? `${url}/#token=${token}` : url;
-      const headers = (path) => (token && /^\/v1\/(adjustments|explain)/.test(path) ? { authorization: `Bearer ${token}` } : {});
+      const headers = (path) => (token && /^\/v1\/(adjustments|explain|lookup)/.test(path) ? { authorization: `Bearer ${token}` } : {});
       const post = (path, body) => fetch(url + path, { method: "POST", headers: headers(path), body: JSON.stringify(body) });
       resolve({ url, link, post, proxy, file, signal: (name) => child.kill(name), stop: () => child.kill("SIGKILL") });
     });

@@ -16,7 +16,7 @@ pub(crate) use self::table::Adjustments;
 use crate::policy::PlannedCharge;
 use crate::policy::block::Block;
 use crate::policy::key::{KeyDigest, KeyValues};
-use crate::store::change::{Batch, Op};
+use crate::store::change::Batch;
 use crate::store::rows::{self, Row};
 use crate::{StoreError, Timestamp};
 
@@ -123,9 +123,7 @@ impl Adjustment {
     pub(crate) fn batches(&self) -> Vec<Batch> {
         let json = serde_json::to_string(self).unwrap_or_default();
         let expires = self.expires.map(Timestamp::from_millis);
-        Batch::own([Op::Put {
-            row: Row::new(rows::Table::Feed, self.id.as_bytes(), json, expires),
-        }])
+        Batch::put(Row::new(rows::Table::Feed, self.id.as_bytes(), json, expires))
     }
 
     /// A later release may have stored a kind that this one does not know. That is logged and left.

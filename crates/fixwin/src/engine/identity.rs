@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use crate::policy::{KeyPart, PolicyRule, Shown};
-use crate::store::change::{Batch, Op};
+use crate::store::change::Batch;
 use crate::store::feed::Follower;
 use crate::store::rows::{Row, Table};
 use crate::{Limit, Policy, Rule, Timestamp, Window};
@@ -123,7 +123,7 @@ impl Engine {
             usage_until: usage_until.max(known.map(|it| it.usage_until).unwrap_or_default()),
         };
         let json = serde_json::to_string(&remembered).unwrap_or_default();
-        Batch::own([Op::Put { row: Row::new(Table::Feed, remembered.id.as_bytes(), json, None) }])
+        Batch::put(Row::new(Table::Feed, remembered.id.as_bytes(), json, None))
     }
 
     /// What the store holds for a rule, in words, if it holds anything.
@@ -131,7 +131,12 @@ impl Engine {
         if self.store().now() < rule.usage_until {
             return Some("kept usage");
         }
-        self.admin().adjustments_under(id).iter().any(|it| !it.is_ban()).then_some("adjustments")
+        self.is_adjusted(id).then_some("adjustments")
+    }
+
+    /// Whether any key of the rule has an own limit or a top-up.
+    fn is_adjusted(&self, id: &str) -> bool {
+        self.admin().adjustments_under(id).iter().any(|it| !it.is_ban())
     }
 
     pub(super) fn require_same_rules(&self, policy: &Policy) -> Result<(), RuleConflict> {
@@ -167,7 +172,7 @@ impl Engine {
             batches.extend(orphans.flat_map(|it| it.ended(self.store().now()).batches()));
         }
         for rule in policy.rules() {
-            if self.admin().adjustments_under(rule.id()).iter().any(|it| !it.is_ban()) {
+            if self.is_adjusted(rule.id()) {
                 batches.extend(self.remember(rule, Timestamp::default()));
             }
         }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Engine;
 use crate::StoreError;
 use crate::policy::Plan;
-use crate::store::change::{Batch, BatchId, Op};
+use crate::store::change::{Batch, BatchId};
 use crate::store::resilient::IfDown;
 use crate::store::rows::{Row, Table};
 
@@ -72,8 +72,8 @@ impl Engine {
         let digest = |bytes| blake3::hash(bytes).to_hex()[..32].to_owned();
         let entry = Entry { request: digest(request), claimant: BatchId::new(), outcome: None };
         let claim = Claim { engine: self.clone(), cell: format!("once {}", digest(key)), entry };
-        let put = Op::Put { row: claim.row(CLAIM_LIFE).unless_present() };
-        self.store().submit(Batch::own([put]), IfDown::Queue).await?;
+        let put = Batch::put(claim.row(CLAIM_LIFE).unless_present());
+        self.store().submit(put, IfDown::Queue).await?;
         let json = self.store().get(Table::Cells, claim.cell.as_bytes()).await?;
         Ok(match json.and_then(|json| serde_json::from_str::<Entry>(&json).ok()) {
             Some(found) if found.claimant == claim.entry.claimant => Attempt::First(claim),
@@ -89,12 +89,12 @@ impl Claim {
     /// Gives repeats `outcome`, for as long as `life`.
     pub async fn done(mut self, outcome: String, life: Duration) {
         self.entry.outcome = Some(outcome);
-        self.engine.submit(Batch::own([Op::Put { row: self.row(life) }])).await;
+        self.engine.submit(Batch::put(self.row(life))).await;
     }
 
     /// Frees the key, because the work has changed nothing.
     pub async fn give_up(self) {
-        self.engine.submit(Batch::own([Op::Put { row: self.row(Duration::ZERO) }])).await;
+        self.engine.submit(Batch::put(self.row(Duration::ZERO))).await;
     }
 
     fn row(&self, life: Duration) -> Row {

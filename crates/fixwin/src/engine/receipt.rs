@@ -24,7 +24,7 @@ use super::slots::Holder;
 use super::ticket::{Line, Ticket, counted};
 use crate::policy::key::{CounterKey, KeyDigest};
 use crate::policy::{Plan, PolicyRule};
-use crate::store::change::{Batch, BatchId, Op, SHARED_BATCH_MEMORY};
+use crate::store::change::{Batch, BatchId, SHARED_BATCH_MEMORY};
 use crate::store::resilient::IfDown;
 use crate::store::rows::{Row, Table};
 use crate::store::shelf::Shelf;
@@ -303,7 +303,7 @@ impl Seals {
         if !self.is_own_stored.swap(true, Relaxed) {
             let own = self.own_at(store.now());
             self.shelf.write(SHARED_KEY, [(SHARED_KEY, Some(own))]);
-            let _ = store.submit(put(row(&cell_of(own.key.id()), own)), IfDown::Queue).await;
+            let _ = store.submit(Batch::put(row(&cell_of(own.key.id()), own)), IfDown::Queue).await;
         }
         self.own.key
     }
@@ -320,13 +320,14 @@ impl Seals {
             return Ok(*shared);
         }
         let own = self.own_at(store.now());
-        store.submit(put(row(SHARED_KEY, own).unless_present()), IfDown::Fail).await?;
+        store.submit(Batch::put(row(SHARED_KEY, own).unless_present()), IfDown::Fail).await?;
         // Read from the store itself, because in an outage a node would be told its own row.
         let json = store.store().get(Table::Cells, SHARED_KEY.as_bytes()).await?;
         let unreadable = || StoreError::Unavailable("the receipts' key cannot be read".to_owned());
         let shared = parse(json).ok_or_else(unreadable)?;
         // The node puts back what it wrote last, which must not be a key that was turned down.
-        let cells = [SHARED_KEY, &cell_of(shared.key.id())].map(|cell| put(row(cell, shared)));
+        let cells =
+            [SHARED_KEY, &cell_of(shared.key.id())].map(|cell| Batch::put(row(cell, shared)));
         store.submit(cells.concat(), IfDown::Queue).await?;
         self.shelf.write(SHARED_KEY, [(SHARED_KEY, Some(shared))]);
         Ok(*self.shared.get_or_init(|| shared))
@@ -371,10 +372,6 @@ fn cell_of(id: u32) -> String {
 
 fn row(cell: &str, seal: StoredSeal) -> Row {
     Row::new(Table::Cells, cell.as_bytes(), serde_json::to_string(&seal).unwrap_or_default(), None)
-}
-
-fn put(row: Row) -> Vec<Batch> {
-    Batch::own([Op::Put { row }])
 }
 
 fn parse(json: Option<String>) -> Option<StoredSeal> {

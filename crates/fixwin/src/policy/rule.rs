@@ -122,6 +122,11 @@ impl PolicyRule {
         self.held.is_some()
     }
 
+    /// The currency of the rule's meter, if it counts money.
+    pub fn currency(&self) -> Option<&str> {
+        self.meter.as_ref()?.currency.as_deref()
+    }
+
     /// `amount` as the policy writes this rule's limit: `1,000`, or `50 USD`.
     pub fn written(&self, amount: u64) -> String {
         self.meter.as_ref().map_or_else(|| grouped(amount), |meter| meter.written(amount))

@@ -224,6 +224,11 @@ impl Batch {
         batches
     }
 
+    /// The batch that writes `row`.
+    pub fn put(row: Row) -> Vec<Self> {
+        Self::own([Op::Put { row }])
+    }
+
     /// One batch for each key of `ops`, under an id that any node may use.
     pub fn shared(id: BatchId, ops: impl IntoIterator<Item = Op>) -> Vec<Self> {
         let mut ops: Vec<_> = ops.into_iter().map(|op| (op.key(), op)).collect();

@@ -223,13 +223,13 @@ impl AdjustmentBody {
         let secs = |millis: u64| Timestamp::from_millis(millis).as_secs_ceil();
         let (policy, counter) = (node.engine.policy(), adjustment.counter());
         let name_of = |id: &str| policy.rule_by_id(id).map_or(id, |rule| rule.name()).to_owned();
-        let meter = counter.and_then(|it| policy.rule_by_id(&it.rule)?.meter.clone());
+        let currency = counter.and_then(|it| policy.rule_by_id(&it.rule)?.currency());
         let body = Self {
             id: adjustment.id.clone(),
             rule: counter.map(|counter| name_of(&counter.rule)),
             label: counter.map(|counter| counter.label.clone()),
             key: counter.and_then(|it| it.key.map(listed::hex)),
-            currency: meter.and_then(|meter| meter.currency.clone()),
+            currency: currency.map(str::to_owned),
             note: adjustment.note.clone(),
             created: adjustment.created / 1000,
             until: adjustment.expires.map(secs),

@@ -217,7 +217,7 @@ impl CustomerCounter {
             rule: under.rule.label().to_owned(),
             description: under.describe(),
             shadow: charge.rule().is_shadow(),
-            currency: under.rule.meter.as_ref().and_then(|meter| meter.currency.clone()),
+            currency: under.rule.currency().map(str::to_owned),
             concurrent: under.rule.is_concurrent(),
             key: key.map(listed::hex),
             label: charge.key_label(),

@@ -84,7 +84,7 @@ async fn rule_data(engine: &Engine, TrackedRule { source, rule, stats }: &Tracke
         "description": SourcedRule { source: *source, rule }.describe(),
         "per": is_of_policy.then(|| rule.key_names()),
         "shadow": rule.rule.is_shadow(),
-        "currency": rule.meter.as_ref().and_then(|meter| meter.currency.clone()),
+        "currency": rule.currency(),
         "concurrent": rule.is_concurrent(),
         "totals": stats.totals(),
         "history": stats.history(),

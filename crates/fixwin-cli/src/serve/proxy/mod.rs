@@ -172,7 +172,7 @@ impl Proxy {
             let response = self.forward(request, websocket, &plan, &mut admission).await;
             return Ok(response.map(Either::Left));
         }
-        let has_amounts = admission.meters().list().iter().any(|meter| meter.source.is_some());
+        let has_amounts = metering::has_amounts(admission.meters());
         let (proxy, call) = (self.clone(), call.map(|call| *call).unwrap_or_default());
         metering::ask_for_plain_body(admission.meters(), &call, request.headers_mut());
         // Boxed, so that a request with no meter does not carry this step's state.

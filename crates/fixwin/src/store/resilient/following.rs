@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tokio::sync::RwLockReadGuard;
 
 use super::Resilient;
-use crate::store::change::{Batch, Op};
+use crate::store::change::Batch;
 use crate::store::feed::Feed;
 use crate::store::rows::{Cursor, Row, RowKey, Table};
 use crate::{StoreError, Timestamp};
@@ -87,7 +87,7 @@ impl Resilient {
             if !lost.iter().all(Row::is_optional) {
                 tracing::warn!("the store has lost data; putting back this node's copy");
             }
-            for batch in lost.into_iter().flat_map(|row| Batch::own([Op::Put { row }])) {
+            for batch in lost.into_iter().flat_map(Batch::put) {
                 self.queue(&mut outbox, batch, false);
             }
         }

@@ -404,7 +404,8 @@ impl Resilient {
         let mut marks = self.marks.lock().await;
         if !self.is_verified() {
             self.verify(&mut marks, IfLost::LeaveToTicker).await?;
-        } // A batch that must go alone takes a round of its own.
+        }
+        // A batch that must go alone takes a round of its own.
         for _ in 0..MAX_ROUNDS_AHEAD {
             let next = |key: &Digest| self.outbox.lock().next_to_send(*key, ROUND / keys.len() + 1);
             let round: Vec<_> = keys.iter().flat_map(next).collect();

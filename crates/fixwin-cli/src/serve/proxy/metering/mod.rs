@@ -39,9 +39,12 @@ pub struct Metering {
 /// Whether the response will hold the amount of any of `meters`, or its end will free a slot. Usage
 /// that the proxy has asked for must be hidden even if no rule has counted the call after all.
 pub fn is_needed(meters: &Meters, call: Option<&Call>) -> bool {
-    call.is_some_and(|call| call.has_unasked_usage)
-        || meters.holds_slot()
-        || meters.list().iter().any(|meter| meter.source.is_some())
+    call.is_some_and(|call| call.has_unasked_usage) || meters.holds_slot() || has_amounts(meters)
+}
+
+/// Whether the response will hold the amount of any of `meters`.
+pub fn has_amounts(meters: &Meters) -> bool {
+    meters.list().iter().any(|meter| meter.source.is_some())
 }
 
 /// Asks the upstream not to compress a body that will be scanned.

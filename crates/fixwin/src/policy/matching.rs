@@ -1,5 +1,6 @@
 //! Which rules apply to a request, and under which key and limit.
 
+use std::fmt::Write;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -250,10 +251,13 @@ impl Policy {
     }
 
     pub(crate) fn address_key(&self, address: IpAddr) -> String {
-        match IpNet::new(address, self.ipv6_prefix) {
-            Ok(network) if address.is_ipv6() => network.trunc().to_string(),
-            _ => address.to_string(),
-        }
+        // An address is written in seven pieces, and `to_string` would grow its buffer on the way.
+        let mut text = String::with_capacity(16);
+        let _ = match IpNet::new(address, self.ipv6_prefix) {
+            Ok(network) if address.is_ipv6() => write!(text, "{}", network.trunc()),
+            _ => write!(text, "{address}"),
+        };
+        text
     }
 
     fn is_same_key(&self, a: &Value<'_>, b: &Value<'_>) -> bool {

@@ -4,7 +4,7 @@
 //!    none, and a blocked one is marked.
 //! 2. **Admit.** [`Engine::admit`] gives each charge its key's own limit and top-ups, or a limit of 0
 //!    if the key is banned. The store spends them all or none, after a wait if the plan has one. Then
-//!    the engine lists the keys of kept windows (`usage`), and bans offenders (`bans`).
+//!    the engine lists the keys of kept windows (`listing`), and bans offenders (`bans`).
 //!    [`Engine::decide`] does the same for a request that some other process will finish.
 //! 3. **Finish.** What an allowed request was charged is a `ticket`. A status that is free, true
 //!    amounts and a refund all finish it, once, as one batch for each key. A `receipt` is a ticket as
@@ -14,14 +14,14 @@
 //! `once` for callers that retry, and `identity` guards the bills against edits of the policy.
 
 mod admin;
-
 mod bans;
+mod export;
 mod identity;
+mod listing;
 mod once;
 mod receipt;
 mod slots;
 mod ticket;
-mod usage;
 
 use std::fmt;
 use std::sync::Arc;
@@ -32,8 +32,10 @@ use arc_swap::ArcSwap;
 use http::StatusCode;
 
 pub use self::admin::Admin;
+pub use self::export::{Export, ExportError, KeyUsage};
 use self::identity::RememberedRules;
 pub use self::identity::RuleConflict;
+use self::listing::Listed;
 pub use self::once::{Attempt, Claim};
 pub(crate) use self::receipt::Seal;
 use self::receipt::Seals;
@@ -41,8 +43,6 @@ pub use self::receipt::{InvalidReceipt, Receipt};
 pub(crate) use self::slots::SLOT_LIFE;
 use self::slots::{Holder, WithSlots};
 pub use self::ticket::{Amounts, Meters, SettleError};
-use self::usage::Listed;
-pub use self::usage::{Export, ExportError, KeyUsage};
 use crate::adjustments::{Adjustment, Adjustments};
 use crate::policy::plan::Action;
 use crate::policy::wait::Wait;

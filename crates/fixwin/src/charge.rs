@@ -18,9 +18,22 @@ pub struct Charge<'a> {
     pub(crate) cost: u64,
     pub(crate) limit: u64,
     pub(crate) role: Role,
-
+    /// Whether the charge fits, and is counted, past its limit too.
+    pub(crate) is_soft: bool,
+    pub(crate) link: Link,
     /// Set for a waiter, which needs the very time at which it fits.
     pub(crate) ignores_jitter: bool,
+}
+
+/// How a charge depends on its neighbours in a check. Linked charges have one key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Link {
+    Alone,
+    /// What its limit has no room for is *drawn* from the reserves that follow it, as far as all of
+    /// them have room. Only the rest of its cost is judged and spent here.
+    Draws,
+    /// Spends what was drawn, in place of a cost of its own.
+    Reserve,
 }
 
 /// What it means for the request when a charge does not fit.
@@ -39,7 +52,8 @@ impl<'a> Charge<'a> {
     #[inline]
     pub(crate) fn new(rule: &'a Rule, key: Option<Key<'a>>) -> Self {
         let role = if rule.is_shadow() { Role::Shadow } else { Role::Required };
-        Self { rule, key, cost: 1, limit: rule.limit().amount(), role, ignores_jitter: false }
+        let (limit, link) = (rule.limit().amount(), Link::Alone);
+        Self { rule, key, cost: 1, limit, role, is_soft: false, link, ignores_jitter: false }
     }
 
     /// Sets the units to spend. A cost is at least 1, so 0 counts as 1.
@@ -106,6 +120,12 @@ impl<'a> Charge<'a> {
         self.cost == 0
     }
 
+    /// The count that this charge cannot pass.
+    #[inline]
+    pub(crate) fn ceiling(&self) -> u64 {
+        if self.is_soft { Limit::MAX_AMOUNT } else { self.limit }
+    }
+
     /// The units that must be left for this charge to fit. A gate needs 1, though it spends none.
     #[inline]
     pub(crate) fn needed(&self) -> u64 {
@@ -122,6 +142,11 @@ impl<'a> Charge<'a> {
     pub(crate) fn has_same_counter(&self, other: &Self) -> bool {
         self.rule.id == other.rule.id && self.key == other.key
     }
+}
+
+/// How much of `needed` is [drawn](Link::Draws) by a charge that has `room`.
+pub(crate) fn drawn(needed: u64, room: u64, reserves_room: impl Iterator<Item = u64>) -> u64 {
+    reserves_room.min().unwrap_or(0).min(needed.saturating_sub(room))
 }
 
 /// The counter and the limit of a charge, with nothing borrowed.

@@ -152,7 +152,7 @@ impl Decision {
 
     /// The usage of the first charge under `rule`.
     pub fn usage(&self, rule: &Rule) -> Option<&Usage> {
-        self.usages.iter().find(|usage| usage.rule == rule.id)
+        self.usages.iter().find(|usage| rule.id.day_of(usage.rule).is_some())
     }
 
     /// When the decision was made, by the store's clock.

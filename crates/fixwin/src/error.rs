@@ -18,6 +18,9 @@ pub enum LimitError {
     /// The system's time zone database has no such name.
     #[error("{0:?} is not a known time zone, such as Europe/Berlin")]
     Timezone(String),
+    /// The text is not of the form `17` or `monday`.
+    #[error("{0:?} is not a day of the month from 1 to 31, nor a weekday such as monday")]
+    StartDay(String),
     /// The options mean nothing together, for this reason.
     #[error("{0}")]
     Combination(&'static str),

@@ -1,9 +1,9 @@
 //! From the readings of a check to its usages. Memory and Redis both use this, so the same counts
 //! give the same decision.
 
-use foldhash::{HashSet, HashSetExt};
+use smallvec::SmallVec;
 
-use crate::charge::Role;
+use crate::charge::{Link, Role, drawn};
 use crate::usage::Reading;
 use crate::{Charge, Usage};
 
@@ -47,7 +47,7 @@ impl<'a> Charges<'a> for &[Charge<'a>] {
     }
 }
 
-/// Up to four charges under different rules, none of them an alternative. Most checks are like that.
+/// Up to four charges under different rules, none of them an alternative or linked. Most checks are like that.
 #[derive(Clone, Copy)]
 pub(crate) struct Few<'c, 'a, const N: usize>(pub &'c [Charge<'a>; N]);
 
@@ -58,6 +58,7 @@ impl<'c, 'a, const N: usize> Few<'c, 'a, N> {
         let is_independent = |index: usize| {
             let charge = &charges[index];
             charge.role != Role::Alternative
+                && charge.link == Link::Alone
                 && charges[..index].iter().all(|earlier| earlier.rule.id != charge.rule.id)
         };
         (0..N).all(is_independent).then_some(Self(charges))
@@ -99,12 +100,11 @@ pub(crate) fn judge<'a, C: Charges<'a>>(
     let mut list =
         each!(check, |index| Usage::judge(&charges[index], charges[index].needed(), &read(index)));
     let usages = list.as_mut();
-    if repeats_a_rule(check) {
-        for index in 1..charges.len() {
-            usages[index] = judge_after(&usages[..index], charges, read(index));
-        }
-    }
     if !C::ARE_INDEPENDENT {
+        let repeats = repeats_a_rule(check);
+        for index in (0..charges.len()).filter(|&it| repeats || charges[it].link != Link::Alone) {
+            usages[index] = judge_after(&usages[..index], charges, &read);
+        }
         require_best_alternative(usages);
     }
     list
@@ -117,10 +117,17 @@ pub(crate) fn record_spent<'a>(check: impl Charges<'a>, usages: &mut [Usage]) {
     each!(check, |index| {
         let charge = &charges[index];
         if !usages[index].is_exceeded() {
-            let rise = if repeats { fitting_cost(charge, charges, usages) } else { charge.cost };
-            usages[index].spend(charge.cost, rise);
+            let cost = own_cost(charge, &usages[index]);
+            let rise = if repeats { fitting_cost(charge, charges, usages) } else { cost };
+            usages[index].spend(cost, rise);
         }
     });
+}
+
+/// What a charge that fits adds to its own counter.
+#[inline(always)]
+fn own_cost(charge: &Charge<'_>, usage: &Usage) -> u64 {
+    if charge.link == Link::Reserve { usage.drawn } else { charge.cost - usage.drawn }
 }
 
 /// Only charges under one rule add up. To compare every pair regardless would make a check of many
@@ -130,23 +137,46 @@ fn repeats_a_rule<'a, C: Charges<'a>>(check: C) -> bool {
     if C::ARE_INDEPENDENT || check.all().len() < 2 {
         return false;
     }
-    let mut seen = HashSet::with_capacity(check.all().len());
-    !check.all().iter().all(|charge| seen.insert(charge.rule.id))
+    let mut rules: SmallVec<[_; 8]> = check.all().iter().map(|charge| charge.rule.id).collect();
+    rules.sort_unstable();
+    rules.array_windows().any(|[a, b]| a == b)
 }
 
 /// Judges the charge that follows `earlier`. A gate sees the counts from before the check. Any other
 /// charge comes on top of the earlier ones.
 #[inline(always)]
-fn judge_after(earlier: &[Usage], charges: &[Charge<'_>], mut reading: Reading) -> Usage {
-    let charge = &charges[earlier.len()];
-    let pending = if charge.is_gate() { 0 } else { fitting_cost(charge, charges, earlier) };
+fn judge_after(
+    earlier: &[Usage],
+    charges: &[Charge<'_>],
+    read: impl Fn(usize) -> Reading,
+) -> Usage {
+    let index = earlier.len();
+    let (charge, mut reading) = (&charges[index], read(index));
+    if charge.link == Link::Reserve {
+        let mut usage = Usage::judge(charge, 0, &reading);
+        usage.drawn = earlier.last().map_or(0, |before| before.drawn);
+        return usage;
+    }
+    let pending_on =
+        |it: &Charge<'_>| if charge.is_gate() { 0 } else { fitting_cost(it, charges, earlier) };
+    let pending = pending_on(charge);
     if pending > 0 {
         // An earlier charge has brought this key in, so it needs no second slot.
         reading.allowance = None;
     } else if !charge.is_gate() {
         reading.deduct_admitted(newcomer_slots_taken(charge, charges, earlier));
     }
-    Usage::judge(charge, charge.needed().saturating_add(pending), &reading)
+    let room = |it: &Charge<'_>, used| it.limit.saturating_sub(used).saturating_sub(pending_on(it));
+    let reserves = (index + 1..charges.len()).take_while(|&it| charges[it].link == Link::Reserve);
+    let reserves_room = reserves.map(|it| room(&charges[it], read(it).used));
+    let covered = drawn(charge.needed(), room(charge, reading.used), reserves_room);
+    let needed = match charge.needed() - covered {
+        0 => 0,
+        rest => rest.saturating_add(pending),
+    };
+    let mut usage = Usage::judge(charge, needed, &reading);
+    usage.drawn = if usage.is_exceeded() { 0 } else { covered.min(charge.cost) };
+    usage
 }
 
 /// The best alternative stands for them all: one that fits, or else the one that will fit first.
@@ -177,5 +207,5 @@ fn fitting_cost(charge: &Charge<'_>, charges: &[Charge<'_>], usages: &[Usage]) -
     let judged = usages.iter().zip(charges).filter(|(usage, _)| usage.rule == charge.rule.id);
     let fitting =
         judged.filter(|(usage, other)| !usage.is_exceeded() && other.has_same_counter(charge));
-    fitting.map(|(_, other)| other.cost).sum()
+    fitting.map(|(usage, other)| own_cost(other, usage)).sum()
 }

@@ -51,8 +51,8 @@ pub mod admin {
     //! What operators do at run time: adjustments, bans, resets and exports.
     //! [`Engine::admin`](crate::Engine::admin) is the way in.
 
-    pub use crate::adjustments::{AdjustError, Adjustment, Change, Counter};
-    pub use crate::engine::{Admin, Export, ExportError, KeyUsage};
+    pub use crate::adjustments::{AdjustError, Adjustment, Change, Counter, Grant};
+    pub use crate::engine::{Admin, Export, ExportError, KeyUsage, LimitChanges, WhichWindow};
     pub use crate::policy::block::Block;
 }
 #[cfg(feature = "calendar")]
@@ -87,13 +87,15 @@ mod usages;
 mod wait;
 mod window;
 
+#[cfg(feature = "calendar")]
+pub use calendar::StartDay;
 pub use charge::{Charge, Refund};
 pub use clock::VirtualClock;
 pub use decision::Decision;
 #[cfg(feature = "policy")]
 pub use engine::{
-    Admission, Amounts, Attempt, Claim, Engine, InvalidReceipt, Meters, Observer, Planner, Receipt,
-    RuleConflict, SettleError,
+    Admission, Amounts, Attempt, Claim, Delivery, Engine, Event, EventKind, InvalidReceipt, Meters,
+    Observer, Planner, Receipt, RuleConflict, SettleError,
 };
 pub use error::{LimitError, StoreError};
 pub use key::Key;

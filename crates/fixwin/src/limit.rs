@@ -23,6 +23,10 @@ impl Limit {
     /// The largest amount: the most that both the `RateLimit` header and Redis's Lua hold exactly.
     pub const MAX_AMOUNT: u64 = 999_999_999_999_999;
 
+    pub(crate) fn in_window(&self, window: Window) -> Self {
+        Self { amount: self.amount, window }
+    }
+
     /// `amount` units in each `window`. An amount of 0 refuses everything.
     ///
     /// # Errors

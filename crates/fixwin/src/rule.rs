@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use siphasher::sip::SipHasher24;
 
-use crate::{Charge, Key, Limit, LimitError, OnStoreError, Timestamp};
+use crate::{Charge, Key, Limit, LimitError, OnStoreError, Timestamp, Window};
 
 /// A named limit. Rules are plain values; a store holds their counts.
 ///
@@ -77,9 +77,21 @@ impl Jitter {
 pub(crate) struct RuleId(pub u64);
 
 impl RuleId {
+    pub const LAST_DAY: u8 = 31;
+
     /// The id of the counts that hold a rule's asides. It is stored, so it must never change.
     pub fn aside(self) -> Self {
         Self(self.0.wrapping_add(0x9e37_79b9_7f4a_7c15))
+    }
+
+    /// The id under which the keys count whose own windows start on `day`. It is stored too.
+    pub fn on_day(self, day: u8) -> Self {
+        Self(self.0.wrapping_add(day.into()))
+    }
+
+    /// The `day` for which [`on_day`](Self::on_day) gives `other`. It is 0 if they are the same.
+    pub fn day_of(self, other: Self) -> Option<u8> {
+        u8::try_from(other.0.wrapping_sub(self.0)).ok().filter(|day| *day <= Self::LAST_DAY)
     }
 
     /// The id is part of the names of Redis keys, so this hash must never change.
@@ -244,6 +256,11 @@ impl Rule {
     pub(crate) fn companion(&self, purpose: &str, limit: Limit) -> Self {
         let id = RuleId::of(&format!("{}\0{purpose}", self.id.0), &limit, self.shape);
         Self { id, limit, newcomers: None, keep: None, jitter: None, shadow: false, ..self.clone() }
+    }
+
+    /// This rule for the keys whose own `window` starts on `day`.
+    pub(crate) fn on_day(&self, day: u8, window: Window) -> Self {
+        Self { id: self.id.on_day(day), limit: self.limit.in_window(window), ..self.clone() }
     }
 
     /// The rule under which memory keeps this one's asides.

@@ -19,6 +19,11 @@ pub struct Usage {
     limit: u64,
     used: u64,
     spent: u64,
+    /// What reserves took of the cost. It is no part of `spent` or `used`.
+    pub(crate) drawn: u64,
+    /// What the reserves have left.
+    credit: u64,
+    has_credit: bool,
     counted_at: Timestamp,
     reset: Timestamp,
     /// When an exceeded charge would fit, if it ever can.
@@ -87,10 +92,13 @@ impl Usage {
             limit: charge.limit,
             used: reading.used,
             spent: 0,
+            drawn: 0,
+            credit: 0,
+            has_credit: false,
             counted_at: reading.counted_at,
             reset: reading.reset,
             retry_at: None,
-            exceeded: needed > charge.limit.saturating_sub(reading.used),
+            exceeded: needed > charge.ceiling().saturating_sub(reading.used),
             role: charge.role,
             overflow: reading.overflow,
             newcomer: reading.allowance.is_some(),
@@ -106,7 +114,7 @@ impl Usage {
             usage.reset = reset;
             fits_at = reset;
         }
-        if usage.exceeded && needed <= charge.limit {
+        if usage.exceeded && needed <= charge.ceiling() {
             if let Some(jitter) = charge.rule.jitter.as_ref().filter(|_| !charge.ignores_jitter) {
                 std::hint::cold_path();
                 fits_at = fits_at + jitter.draw(reading.counted_at);
@@ -141,26 +149,45 @@ impl Usage {
         self.retry_at = self.retry_at.map(|retry_at| retry_at.max(until));
     }
 
-    /// Marks this as the usage of `charge`, whose key is banned until `until`.
-    pub(crate) fn ban(&mut self, charge: &Charge<'_>, until: Timestamp) {
+    /// Marks this as the usage of a key that needs `needed` of `limit`, but is banned until `until`.
+    pub(crate) fn ban(&mut self, limit: u64, needed: u64, until: Timestamp) {
         // The count may still be full when the ban ends.
-        let is_full = charge.needed() > charge.limit.saturating_sub(self.used);
+        let is_full = needed > limit.saturating_sub(self.used);
         self.reset = if is_full { self.reset.max(until) } else { until };
         self.retry_at = Some(self.reset);
-        self.limit = charge.limit;
+        self.limit = limit;
         self.banned = true;
     }
 
     /// Makes this the usage of a cap on requests in flight, of which `others` are in another counter.
-    pub(crate) fn add_slots(&mut self, charge: &Charge<'_>, others: u64, retry_at: Timestamp) {
+    pub(crate) fn add_slots(&mut self, rule: RuleId, others: u64, retry_at: Timestamp) {
         self.used += others;
         self.exceeded |= self.used - self.spent >= self.limit;
         self.retry_at = (self.exceeded && self.limit > 0).then_some(retry_at);
-        (self.rule, self.reset, self.is_of_slots) = (charge.rule.id, retry_at, true);
+        (self.rule, self.reset, self.is_of_slots) = (rule, retry_at, true);
+    }
+
+    /// Takes in the usage of the reserve that holds the key's credit.
+    pub(crate) fn add_credit(&mut self, reserve: &Self) {
+        (self.drawn, self.credit, self.has_credit) = (reserve.spent, reserve.remaining(), true);
+    }
+
+    /// Notes that the limit of an exceeded charge becomes `limit` at `at`.
+    pub(crate) fn expect_limit(&mut self, limit: u64, at: Timestamp, needed: u64) {
+        if needed > limit.saturating_add(self.credit) {
+            return;
+        }
+        let fits_then = needed <= limit.saturating_sub(self.used) + self.credit;
+        let fits_at = if fits_then { at } else { at.max(self.reset) };
+        if self.retry_at.is_none_or(|retry_at| fits_at < retry_at) {
+            (self.retry_at, self.reset) = (Some(fits_at), fits_at);
+        }
     }
 
     pub(crate) fn unspend(&mut self) {
         self.used -= std::mem::take(&mut self.spent);
+        let drawn = std::mem::take(&mut self.drawn);
+        self.credit += if self.has_credit { drawn } else { 0 };
     }
 
     #[inline]
@@ -176,7 +203,7 @@ impl Usage {
             Reason::Concurrent
         } else if self.lacks_slot {
             Reason::Newcomers
-        } else if self.retry_at.is_none() && self.limit > 0 {
+        } else if self.retry_at.is_none() && self.limit > 0 && !self.has_credit {
             Reason::CostAboveLimit
         } else {
             Reason::Limit
@@ -193,20 +220,31 @@ impl Usage {
         self.limit
     }
 
-    /// The units in the counter, with those that this check spent.
+    /// The units in the counter, with those that this check spent. What credit paid for is not in it.
     pub fn used(&self) -> u64 {
         self.used
     }
 
-    /// The units left in the window. A banned key has none, nor has a newcomer that must wait for a
-    /// slot.
+    /// The units left in the window, and the key's [credit](Self::credit). A banned key has none, nor
+    /// has a newcomer that must wait for a slot.
     pub fn remaining(&self) -> u64 {
-        if self.lacks_slot || self.banned { 0 } else { self.limit.saturating_sub(self.used) }
+        let is_held_back = self.lacks_slot || self.banned;
+        if is_held_back { 0 } else { self.limit.saturating_sub(self.used) + self.credit }
     }
 
-    /// The units that this check spent: the cost, or 0.
+    /// The credit that the key has left, or `None` if it was never granted any.
+    pub fn credit(&self) -> Option<u64> {
+        self.has_credit.then_some(self.credit)
+    }
+
+    /// The units that this check added to the counter: the cost less what credit paid, or 0.
     pub fn spent(&self) -> u64 {
         self.spent
+    }
+
+    /// The units that this check drew from the key's credit.
+    pub fn from_credit(&self) -> u64 {
+        self.drawn
     }
 
     /// When the window ends; under a sliding rule, when more units next come free.

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 #[cfg(feature = "calendar")]
-use crate::calendar::Calendar;
+use crate::calendar::{Calendar, StartDay};
 use crate::{LimitError, Timestamp};
 
 pub(crate) const SECOND: u64 = 1000;
@@ -25,7 +25,7 @@ pub(crate) const UNITS: [(u64, &[&str]); 5] = [
 /// How time is cut up. Windows of length `W` are `[n·W, (n+1)·W)`, counted from the Unix epoch.
 ///
 /// With the feature `calendar`, `day`, `week`, `month` and `year` are read as those of the calendar.
-/// Weeks start on Monday.
+/// Weeks start on Monday and months on the 1st, unless they are given another day.
 ///
 /// ```
 /// use fixwin::Window;
@@ -44,6 +44,9 @@ pub struct Window {
 }
 
 impl Window {
+    /// One window for all of time.
+    pub(crate) const ENDLESS: Self = Self::of_millis(Timestamp::from_millis(u64::MAX).0);
+
     /// Windows of the given length.
     ///
     /// # Errors
@@ -82,6 +85,45 @@ impl Window {
         Ok(Self { calendar: Some(calendar), ..self })
     }
 
+    /// Starts a calendar month or week on `day`. A month that is too short starts on its last day.
+    ///
+    /// ```
+    /// use fixwin::{Timestamp, Window};
+    ///
+    /// let month = "month".parse::<Window>()?.starting_on("31".parse()?)?;
+    /// let day = |number: u64| Timestamp::from_secs((number - 1) * 86_400); // of 1970
+    /// assert_eq!(month.bounds(day(40)), day(31)..day(31 + 28));
+    /// # Ok::<(), fixwin::LimitError>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Unless this is a month and `day` a number, or this is a week and `day` a weekday.
+    #[cfg(feature = "calendar")]
+    pub fn starting_on(self, day: StartDay) -> Result<Self, LimitError> {
+        const MISMATCH: &str = "a `month` starts on a day from 1 to 31, a `week` on a weekday, and no other window on either";
+        let calendar = self.calendar.and_then(|calendar| calendar.starting_on(day));
+        Ok(Self { calendar: Some(calendar.ok_or(LimitError::Combination(MISMATCH))?), ..self })
+    }
+
+    /// The day on which a month or a week starts, unless that is the 1st or Monday.
+    #[cfg(feature = "calendar")]
+    pub fn start_day(&self) -> Option<StartDay> {
+        self.calendar.as_ref()?.start_day()
+    }
+
+    /// The calendar day in this window's time zone.
+    #[cfg(feature = "calendar")]
+    pub(crate) fn day(&self) -> Option<Self> {
+        "day".parse::<Self>().and_then(|day| day.in_timezone(self.timezone().unwrap_or("UTC"))).ok()
+    }
+
+    /// This month or week, from each day that it could start on.
+    #[cfg(feature = "calendar")]
+    pub(crate) fn on_each_day(&self) -> impl Iterator<Item = Self> {
+        let days = self.calendar.iter().flat_map(Calendar::start_days);
+        days.filter_map(|day| self.clone().starting_on(day).ok())
+    }
+
     /// The time zone of a calendar window, or `None` for a window of fixed length.
     pub fn timezone(&self) -> Option<&str> {
         #[cfg(feature = "calendar")]
@@ -94,7 +136,12 @@ impl Window {
     /// The text that stands for this window in a rule's id. Redis keys are named after that id, so
     /// it must never change.
     pub(crate) fn identity(&self) -> String {
-        self.irregular_zone().map_or(self.millis.to_string(), |zone| format!("{self}@{zone}"))
+        let Some(zone) = self.irregular_zone() else { return self.millis.to_string() };
+        #[cfg(feature = "calendar")]
+        if let Some(day) = self.start_day() {
+            return format!("{self}@{zone}@{day}");
+        }
+        format!("{self}@{zone}")
     }
 
     /// The time zone of a calendar window. `None` for a window of fixed length, and for a UTC day,
@@ -132,7 +179,7 @@ impl Window {
 
 impl PartialEq for Window {
     fn eq(&self, other: &Self) -> bool {
-        (self.millis, self.irregular_zone()) == (other.millis, other.irregular_zone())
+        self.identity() == other.identity()
     }
 }
 

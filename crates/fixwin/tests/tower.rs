@@ -234,7 +234,7 @@ async fn only_failures_earn_a_ban() {
     let policy =
         "rules: [{ name: a, limit: 3, window: 3660d, per: ip, free_statuses: [2xx], ban: 1h }]";
     let engine = fixwin::Engine::new(policy.parse().unwrap(), MemoryStore::new());
-    let bans = || engine.admin().list_adjustments(true, "", 9).len();
+    let bans = || engine.admin().list_adjustments(true).len();
     let layer = RateLimitLayer::with_engine(engine.clone());
     let (gate, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
     let held = async move || {

@@ -16,6 +16,7 @@ mod suggest;
 mod tls;
 mod token;
 mod validate;
+mod webhook;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;

@@ -11,6 +11,7 @@ use super::logging::LogArgs;
 use super::policy_source::PolicySource;
 use super::state::StateArgs;
 use super::store::StoreArgs;
+use super::webhook::WebhookArgs;
 use super::{WrongCall, tls, token};
 use crate::log::LineWriter;
 use crate::number;
@@ -51,6 +52,8 @@ pub struct Args {
     proxy: ProxyArgs,
     #[command(flatten)]
     envoy: EnvoyArgs,
+    #[command(flatten)]
+    webhook: WebhookArgs,
 }
 
 #[derive(clap::Args)]
@@ -124,6 +127,7 @@ fn run_with_log(args: Args, log: LineWriter) -> anyhow::Result<()> {
         policy_file,
         proxy: args.proxy.settings()?,
         grpc: args.envoy.grpc()?,
+        webhook: args.webhook.webhook()?,
         envoy_config: args.envoy.envoy_config,
         envoy_switches: args.envoy.switches,
         idle_timeout: args.idle_timeout,

@@ -41,6 +41,6 @@ pub fn metrics(node: &Node) -> Reply {
     reply::content(
         StatusCode::OK,
         "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        observe::exposition(&node.metrics, node.engine.store(), node.decision_log.as_deref()),
+        observe::exposition(&node.metrics, &node.engine, node.decision_log.as_deref()),
     )
 }

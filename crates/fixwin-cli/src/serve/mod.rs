@@ -23,6 +23,7 @@ mod reload;
 mod reply;
 mod request;
 mod transport;
+mod webhook;
 mod wire;
 
 mod routes;
@@ -49,6 +50,7 @@ pub use self::proxy::{BodyScanner, Sum, Upstream, parse_upstream};
 use self::routes::Routes;
 pub use self::transport::BUDGET_BYTES;
 use self::transport::{Listener, Shutdown};
+pub use self::webhook::Webhook;
 use crate::log::LineWriter;
 use crate::number::counted;
 
@@ -59,6 +61,7 @@ pub struct Settings {
     pub policy_file: Option<(PathBuf, Document)>,
     pub proxy: Option<ProxySettings>,
     pub grpc: Option<(SocketAddr, Option<ServerConfig>)>,
+    pub webhook: Option<Webhook>,
     pub envoy_config: Option<PathBuf>,
     pub envoy_switches: Switches,
     pub idle_timeout: Duration,
@@ -99,6 +102,11 @@ pub async fn run(
     }
     tokio::spawn(observe::sample_forever(node.metrics.clone()));
     tokio::spawn(give_memory_back());
+    if let Some(webhook) = settings.webhook {
+        tokio::spawn(webhook.deliver_events(node.clone()));
+    } else if node.engine.policy().rules().iter().any(|rule| !rule.thresholds().is_empty()) {
+        tracing::warn!("the policy has `notify`, so some node of this store needs --webhook");
+    }
     tokio::spawn(answer_waiters_at_drain(node.clone()));
 
     let bind = |address, flag| Listener::bind(address, flag, settings.idle_timeout);

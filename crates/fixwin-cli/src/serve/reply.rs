@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use fixwin::StoreError;
-use fixwin::admin::ExportError;
+use fixwin::admin::{AdjustError, ExportError};
 use fixwin::policy::Ambiguous;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
@@ -77,6 +77,11 @@ impl Problem {
         Self { header: Some((name, value)), ..self }
     }
 
+    /// For a problem with a field that lies within `parent`.
+    pub fn within(self, parent: &str) -> Self {
+        Self { message: format!("{parent}.{}", self.message).into(), ..self }
+    }
+
     pub fn into_grpc(self) -> tonic::Status {
         match self.status {
             StatusCode::PAYLOAD_TOO_LARGE => tonic::Status::out_of_range(self.message),
@@ -110,6 +115,16 @@ impl From<NoRoom> for Problem {
 impl From<Ambiguous> for Problem {
     fn from(error: Ambiguous) -> Self {
         Self::bad_request(error.to_string())
+    }
+}
+
+impl From<AdjustError> for Problem {
+    fn from(error: AdjustError) -> Self {
+        match error {
+            AdjustError::Invalid(cause) => Self::bad_request(cause),
+            AdjustError::Full(cause) => Self::new(StatusCode::CONFLICT, cause),
+            AdjustError::Store(error) => error.into(),
+        }
     }
 }
 

@@ -40,12 +40,20 @@ pub async fn json_body<T: DeserializeOwned>(request: Request<Inbound>) -> Result
 }
 
 pub async fn posted_body(request: Request<Inbound>) -> Result<Bytes, Problem> {
-    if request.method() != Method::POST {
-        return Err(wrong_method("POST"));
+    body_of("POST", request, MAX_BODY_BYTES).await
+}
+
+pub async fn body_of(
+    method: &'static str,
+    request: Request<Inbound>,
+    max_bytes: usize,
+) -> Result<Bytes, Problem> {
+    if request.method() != method {
+        return Err(wrong_method(method));
     }
     require_same_origin(&request)?;
     let (head, body) = request.into_parts();
-    read_body(&head.headers, body, MAX_BODY_BYTES).await
+    read_body(&head.headers, body, max_bytes).await
 }
 
 /// The parameters of a query string. An error names the bad one.

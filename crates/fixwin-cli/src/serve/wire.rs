@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use fixwin::Usage;
 use fixwin::http::parse_address;
-use fixwin::policy::{Attribute, Source};
+use fixwin::policy::{Attribute, KeyDigest, Source};
+use fixwin::{Timestamp, Usage};
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -112,7 +112,11 @@ pub struct UsageBody<'a> {
     name: &'a str,
     limit: u64,
     used: u64,
+    /// With the key's credit.
     remaining: u64,
+    /// What is left of it. Only a key that was granted any has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    credit: Option<u64>,
     /// Epoch seconds, rounded up.
     reset: u64,
     exceeded: bool,
@@ -126,9 +130,19 @@ impl<'a> UsageBody<'a> {
             limit: usage.limit(),
             used: usage.used(),
             remaining: usage.remaining(),
+            credit: usage.credit(),
             reset: usage.reset().as_secs_ceil(),
             exceeded: usage.is_exceeded(),
             shadow: usage.is_shadow(),
         }
     }
+}
+
+pub fn hex(digest: KeyDigest) -> String {
+    format!("{:032x}", u128::from_be_bytes(digest))
+}
+
+pub fn rfc3339(instant: Timestamp) -> String {
+    let millis = instant.as_millis().cast_signed();
+    jiff::Timestamp::from_millisecond(millis).unwrap_or(jiff::Timestamp::MAX).to_string()
 }

@@ -1,7 +1,7 @@
 //! A node's copy of all adjustments, indexed for checks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -10,12 +10,12 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use smallvec::SmallVec;
 
 use super::blocks::Blocks;
-use super::{AdjustError, Adjustment, Change};
-use crate::policy::PlannedCharge;
+use super::{AdjustError, Adjustment, Change, Terms};
+use crate::Timestamp;
 use crate::policy::key::{CounterKey, KeyDigest};
+use crate::policy::{PlannedCharge, Role};
 use crate::store::feed::Follower;
 use crate::store::rows::Row;
-use crate::{Limit, Timestamp};
 
 const MAX_ADJUSTMENTS: usize = 250_000;
 /// Offences that are still remembered count too.
@@ -34,8 +34,7 @@ type ByKey = HashMap<Option<KeyDigest>, SmallVec<[Arc<Adjustment>; 1]>>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Table {
-    /// By whether it is a ban, and then by id.
-    all: BTreeMap<(bool, String), Arc<Adjustment>>,
+    by_id: BTreeMap<String, Arc<Adjustment>>,
     by_expiry: BTreeSet<(u64, String)>,
     by_rule: HashMap<String, ByKey>,
     pub blocks: Blocks,
@@ -58,7 +57,7 @@ impl Adjustments {
         let mut table = self.table.write();
         table.drop_some_expired(now);
         let outcome = change(&mut table);
-        self.has_any.store(!table.all.is_empty(), Relaxed);
+        self.has_any.store(!table.by_id.is_empty(), Relaxed);
         outcome
     }
 }
@@ -84,60 +83,55 @@ impl Follower for Adjustments {
 
 impl Table {
     pub fn get(&self, id: &str) -> Option<&Arc<Adjustment>> {
-        [false, true].into_iter().find_map(|is_ban| self.all.get(&(is_ban, id.to_owned())))
+        self.by_id.get(id)
     }
 
-    /// The adjustments and the ban of the key of `charge`.
-    pub fn of<'t>(
-        &'t self,
-        charge: &PlannedCharge,
-        now: Timestamp,
-    ) -> impl Iterator<Item = &'t Arc<Adjustment>> + use<'t> {
+    /// The adjustments and the ban of the key of `charge`. Some may have expired.
+    pub fn of(&self, charge: &PlannedCharge) -> &[Arc<Adjustment>] {
         // A key that a program chose has no digest, and must not be taken for the shared counter.
         let is_named = !matches!(charge.key, CounterKey::Verbatim(_));
         let by_key = self.by_rule.get(charge.rule.id()).filter(|_| is_named);
-        let found = by_key.and_then(|by_key| by_key.get(&charge.key.digest()));
-        found.into_iter().flatten().filter(move |adjustment| !adjustment.has_expired(now))
+        by_key.and_then(|by_key| by_key.get(&charge.key.digest())).map_or(&[], |found| found)
     }
 
     pub fn under(&self, rule: &str) -> impl Iterator<Item = &Arc<Adjustment>> {
         self.by_rule.get(rule).into_iter().flat_map(ByKey::values).flatten()
     }
 
-    /// The limit of `charge`, or its key's own, with its top-ups. A charge that is refused for want of an
-    /// attribute keeps its limit of 0.
-    pub fn limit_of(&self, charge: &PlannedCharge, now: Timestamp) -> u64 {
-        let (mut limit, mut top_ups) = (charge.limit, 0_u64);
-        for adjustment in self.of(charge, now).filter(|_| charge.required_attribute().is_none()) {
-            match adjustment.change {
-                Change::Limit { limit: own, .. } => limit = own,
-                Change::Extra { extra, .. } => top_ups = top_ups.saturating_add(extra),
-                _ => {}
-            }
-        }
-        limit.saturating_add(top_ups).min(Limit::MAX_AMOUNT)
+    /// A charge that is refused for want of an attribute keeps its limit of 0. Only a rule that can
+    /// refuse a request draws on credit.
+    pub fn terms(&self, charge: &PlannedCharge, now: Timestamp) -> Terms {
+        let adjustments = if charge.required_attribute().is_none() { self.of(charge) } else { &[] };
+        let terms = Terms::of(adjustments, charge.limit, now);
+        let can_draw =
+            |_: &u64| charge.role == Role::Required && charge.rule.require_plain_windows().is_ok();
+        Terms { granted: terms.granted.filter(can_draw), ..terms }
     }
 
     /// When the key's last ban ends, and which offence earned it. One earned in shadow is not enforced
     /// once the rule is.
     pub fn last_ban(&self, charge: &PlannedCharge, now: Timestamp) -> Option<(Timestamp, u32)> {
-        let mut adjustments = (!charge.rule.ban.is_empty()).then(|| self.of(charge, now))?;
-        adjustments.find_map(|adjustment| match adjustment.change {
-            Change::Ban { until, offences, shadow, .. } if shadow == charge.rule().is_shadow() => {
-                Some((Timestamp::from_millis(until), offences))
+        let adjustments = (!charge.rule.ban.is_empty()).then(|| self.of(charge))?.iter();
+        adjustments.filter(|it| !it.has_expired(now)).find_map(|adjustment| {
+            match adjustment.change {
+                Change::Ban { until, offences, shadow, .. }
+                    if shadow == charge.rule().is_shadow() =>
+                {
+                    Some((Timestamp::from_millis(until), offences))
+                }
+                _ => None,
             }
-            _ => None,
         })
     }
 
-    /// The bans or else the other adjustments, in the order of their ids.
-    pub fn after<'t>(
-        &'t self,
-        bans: bool,
-        id: &str,
-    ) -> impl Iterator<Item = &'t Arc<Adjustment>> + use<'t> {
-        let later = self.all.range((Bound::Excluded((bans, id.to_owned())), Bound::Unbounded));
-        later.map(|(_, adjustment)| adjustment).take_while(move |it| it.is_ban() == bans)
+    /// The bans, or else the other adjustments.
+    pub fn all(&self, bans: bool) -> impl Iterator<Item = &Arc<Adjustment>> {
+        self.by_id.values().filter(move |it| it.is_ban() == bans)
+    }
+
+    /// For how many more adjustments that are no bans.
+    pub fn room(&self) -> usize {
+        MAX_ADJUSTMENTS.saturating_sub(self.by_id.len() - self.bans)
     }
 
     pub fn require_room_for(&self, new: &Adjustment) -> Result<(), AdjustError> {
@@ -149,9 +143,7 @@ impl Table {
             Change::Ended => return Ok(()),
             Change::Ban { .. } if self.bans < MAX_BANS => return Ok(()),
             Change::Ban { .. } => format!("there are {MAX_BANS} bans already"),
-            _ if self.all.len() - self.bans >= MAX_ADJUSTMENTS => {
-                format!("there are {MAX_ADJUSTMENTS} adjustments already")
-            }
+            _ if self.room() == 0 => format!("there are {MAX_ADJUSTMENTS} adjustments already"),
             Change::Block { block } => return self.blocks.require_room_for(block),
             _ if of_key.is_some_and(|known| known.len() >= MAX_FOR_ONE_KEY) => {
                 format!("this key has {MAX_FOR_ONE_KEY} adjustments already")
@@ -174,12 +166,11 @@ impl Table {
         self.blocks.insert(&adjustment);
         self.by_expiry.extend(adjustment.expires.map(|at| (at, adjustment.id.clone())));
         self.bans += usize::from(adjustment.is_ban());
-        self.all.insert((adjustment.is_ban(), adjustment.id.clone()), adjustment);
+        self.by_id.insert(adjustment.id.clone(), adjustment);
     }
 
     fn remove(&mut self, id: &str) {
-        let Some(old) = self.get(id).cloned() else { return };
-        self.all.remove(&(old.is_ban(), old.id.clone()));
+        let Some(old) = self.by_id.remove(id) else { return };
         self.bans -= usize::from(old.is_ban());
 
         self.blocks.remove(&old);

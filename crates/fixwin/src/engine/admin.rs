@@ -1,14 +1,30 @@
 //! What operators ask of an engine.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Engine, Export, ExportError};
-use crate::adjustments::{AdjustError, Adjustment, Change};
+use super::{Bans, Engine, Export, ExportError, WhichWindow};
+use crate::adjustments::{AdjustError, Adjustment, Change, Counter, Grants};
 use crate::policy::{CounterKey, Plan, PlannedCharge, PolicyRule};
 use crate::schedule::Schedule;
-use crate::store::change::{Batch, Op};
+use crate::store::change::{Batch, Count, Op};
 use crate::store::resilient::IfDown;
-use crate::{Rule, StoreError, Timestamp, Usage};
+use crate::{Charge, Limit, StoreError, Timestamp, Usage};
+
+/// Many adjustments are stored this many at a time, so that checks get their turn in between.
+const ADJUSTMENTS_AT_ONCE: usize = 64;
+
+/// What [`Admin::set_limits`] did, in numbers of keys.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct LimitChanges {
+    /// Had no lasting own limit.
+    pub added: usize,
+    /// Had another.
+    pub changed: usize,
+    /// Had one, and were not listed.
+    pub removed: usize,
+}
 
 /// Looks up, adjusts, resets and exports. Made by [`Engine::admin`].
 ///
@@ -21,24 +37,29 @@ pub struct Admin<'e> {
 impl Admin<'_> {
     /// The limit that `charge` is judged by: its key's own or else the plan's, with its top-ups.
     pub fn limit_of(self, charge: &PlannedCharge) -> u64 {
-        let table = self.engine.shared.adjustments.read();
-        table.map_or(charge.limit, |table| table.limit_of(charge, self.engine.store().now()))
+        self.engine.terms(charge).limit
     }
 
     /// The counter of `charge` under that limit, whatever ban its key is under. `None` if the store is
     /// down.
     pub async fn usage_of(self, charge: &PlannedCharge) -> Option<Usage> {
-        let (counter, mut plan) =
-            ([charge.store_charge_under(self.limit_of(charge))], Plan::default());
+        let mut plan = Plan::default();
         plan.push(charge.clone());
-        let decision = self.engine.look(&plan, &counter).await;
+        let decision = self.engine.look(&plan, Bans::Ignore).await;
         decision.usages().first().copied().filter(|_| !decision.is_degraded())
     }
 
     /// The adjustments of the key of `charge`, and its ban or remembered offences.
     pub fn adjustments_of(self, charge: &PlannedCharge) -> Vec<Arc<Adjustment>> {
         let Some(table) = self.engine.shared.adjustments.read() else { return Vec::new() };
-        table.of(charge, self.engine.store().now()).cloned().collect()
+        let now = self.engine.store().now();
+        table.of(charge).iter().filter(|it| !it.has_expired(now)).cloned().collect()
+    }
+
+    /// The adjustment or the ban with this id, as far as this node knows.
+    pub fn adjustment(self, id: &str) -> Option<Arc<Adjustment>> {
+        let found = self.engine.shared.adjustments.read()?.get(id).cloned();
+        found.filter(|found| !found.has_expired(self.engine.store().now()))
     }
 
     /// The adjustments and bans of the rule with this id.
@@ -55,50 +76,172 @@ impl Admin<'_> {
         kept.chain(self.engine.other_kept_rules(&policy)).collect()
     }
 
-    /// Up to `count` of the bans in force, or else of the other adjustments, whose ids follow `after`.
-    pub fn list_adjustments(self, bans: bool, after: &str, count: usize) -> Vec<Arc<Adjustment>> {
+    /// The bans in force, or else the other adjustments.
+    pub fn list_adjustments(self, bans: bool) -> Vec<Arc<Adjustment>> {
         let Some(table) = self.engine.shared.adjustments.read() else { return Vec::new() };
         let now = self.engine.store().now();
-        let is_in_force = |adjustment: &&Arc<Adjustment>| match adjustment.change {
-            Change::Ban { until, .. } => now.as_millis() < until,
-            _ => !adjustment.has_expired(now),
-        };
-        table.after(bans, after).filter(is_in_force).take(count).cloned().collect()
+        table.all(bans).filter(|it| it.is_in_force(now)).cloned().collect()
     }
 
-    /// When what the key of `charge` spends now stops counting. A top-up lasts until then.
-    pub fn window_end(self, charge: &PlannedCharge) -> Timestamp {
-        let schedule = Schedule::of(&charge.store_charge());
-        schedule.counts_until(schedule.period_at(self.engine.store().now()))
+    /// The counter of `charge`, on its key's billing day.
+    fn counter_of(self, charge: &PlannedCharge) -> Charge<'_> {
+        let rule = charge.rule.counting_from(self.engine.terms(charge).starts_on);
+        Charge { rule, ..charge.store_charge() }
+    }
+
+    /// From when and until when what the key of `charge` spends now counts. A top-up ends with it.
+    pub fn window_of(self, charge: &PlannedCharge) -> Range<Timestamp> {
+        let schedule = Schedule::of(&self.counter_of(charge));
+        let period = schedule.period_at(self.engine.store().now());
+        schedule.real_time(period.start)..schedule.counts_until(period)
     }
 
     /// Once this returns, the adjustment is in force on this node, and reaches the others.
     pub async fn adjust(self, adjustment: &Adjustment) -> Result<(), AdjustError> {
-        let store = self.engine.store();
-        self.engine.shared.adjustments.write(store.now(), |it| it.require_room_for(adjustment))?;
-        let policy = self.engine.policy();
+        let (store, policy) = (self.engine.store(), self.engine.policy());
+        let (mut adjustment, mut used_up) = (adjustment.clone(), Vec::new());
+        let charge = self.charge_of(&adjustment);
+        let invalid =
+            |field: &str, cause: String| AdjustError::Invalid(format!("{field}: {cause}"));
+        match (&mut adjustment.change, &charge) {
+            (Change::StartsOn { starts_on, .. }, Some(charge)) => {
+                let window = charge.rule().limit().window().clone().starting_on(*starts_on);
+                window.map_err(|cause| invalid("starts_on", cause.to_string()))?;
+            }
+            (Change::Credit { .. }, _) if adjustment.expires.is_some() => {
+                return Err(invalid("for", "credit lasts until it is spent".to_owned()));
+            }
+            (Change::Credit { grant, .. }, Some(charge)) => {
+                charge.rule.require_plain_windows().map_err(|cause| invalid("credit", cause))?;
+                let (spent, others) = self.credit_of(charge).await?;
+                if others.iter().any(|other| other.id == adjustment.id) {
+                    return Ok(());
+                }
+                if grant.credit
+                    > Limit::MAX_AMOUNT.saturating_sub(Grants(&others).total().unwrap_or(spent))
+                {
+                    return Err(invalid(
+                        "credit",
+                        format!("all of a key's grants come to at most {}", Limit::MAX_AMOUNT),
+                    ));
+                }
+                let ends = Grants(&others)
+                    .hand_over(grant, spent)
+                    .into_iter()
+                    .map(|it| it.ended(store.now()));
+                used_up.extend(ends.flat_map(|end| end.batches()));
+            }
+            _ => {}
+        }
+        if used_up.is_empty() {
+            self.engine
+                .shared
+                .adjustments
+                .write(store.now(), |it| it.require_room_for(&adjustment))?;
+        }
         if let Some(rule) = adjustment.counter().and_then(|it| policy.rule_by_id(&it.rule)) {
             store.submit(self.engine.remember(rule, Timestamp::default()), IfDown::Fail).await?;
         }
-        Ok(store.submit(adjustment.batches(), IfDown::Fail).await?)
+        store.submit(adjustment.batches(), IfDown::Fail).await?;
+        self.engine.submit(used_up).await;
+        Ok(())
+    }
+
+    /// The key that `adjustment` is about, if the policy has its rule.
+    fn charge_of(self, adjustment: &Adjustment) -> Option<PlannedCharge> {
+        let Counter { rule, key, label, .. } = adjustment.counter()?;
+        let key = key.map_or(CounterKey::Shared, |key| CounterKey::Labelled(key, label[..].into()));
+        Some(PlannedCharge::new(self.engine.policy().rule_by_id(rule)?, key))
+    }
+
+    /// All the credit that the key of `charge` has ever spent, and adjustments that are no older than
+    /// that figure.
+    async fn credit_of(
+        self,
+        charge: &PlannedCharge,
+    ) -> Result<(u64, Vec<Arc<Adjustment>>), StoreError> {
+        let store = self.engine.store();
+        store.deliver_unsent().await?;
+        let count = Count::at(&charge.key.charge(&charge.rule.books().credit), store.now());
+        let spent = store.store().totals(&[count]).await?.into_iter().sum();
+        self.engine.read_adjustments().await?;
+        Ok((spent, self.adjustments_of(charge)))
+    }
+
+    /// Makes `limits` all the lasting own limits of `rule`. Of two for one key, the later counts.
+    pub async fn set_limits(
+        self,
+        rule: &PolicyRule,
+        limits: impl IntoIterator<Item = (Counter, u64)>,
+    ) -> Result<LimitChanges, AdjustError> {
+        self.engine.read_adjustments().await?;
+        let (store, mut changes) = (self.engine.store(), LimitChanges::default());
+        let now = store.now();
+        let lasting =
+            self.adjustments_under(rule.id()).into_iter().filter_map(|it| match it.change {
+                Change::Limit { limit, .. } if it.expires.is_none() => {
+                    Some((it.id.clone(), (limit, it)))
+                }
+                _ => None,
+            });
+        let mut unlisted = BTreeMap::from_iter(lasting);
+        let wanted = limits.into_iter().map(|(counter, limit)| {
+            let adjustment = Adjustment::new(Change::Limit { counter, limit }, now);
+            (adjustment.id.clone(), (limit, adjustment))
+        });
+        let mut writes = Vec::new();
+        for (id, (limit, adjustment)) in BTreeMap::from_iter(wanted) {
+            match unlisted.remove(&id) {
+                Some((old, _)) if old == limit => continue,
+                Some(_) => changes.changed += 1,
+                None => changes.added += 1,
+            }
+            writes.push(adjustment);
+        }
+        changes.removed = unlisted.len();
+        writes.extend(unlisted.values().map(|(_, old)| old.ended(now)));
+        let room =
+            self.engine.shared.adjustments.write(now, |table| table.room()) + changes.removed;
+        if changes.added > room {
+            return Err(AdjustError::Full(format!(
+                "there is room for only {room} more adjustments"
+            )));
+        }
+        if changes.added > 0 {
+            store.submit(self.engine.remember(rule, Timestamp::default()), IfDown::Fail).await?;
+        }
+        // Once some are stored the others must follow, if need be through the outbox.
+        let mut if_down = IfDown::Fail;
+        for some in writes.chunks(ADJUSTMENTS_AT_ONCE) {
+            store.submit(some.iter().flat_map(Adjustment::batches).collect(), if_down).await?;
+            if_down = IfDown::Queue;
+            tokio::task::yield_now().await;
+        }
+        Ok(changes)
     }
 
     /// Ends an adjustment or a ban, and returns it if there was one. The key of a ban is also
-    /// [reset](Self::reset), or its next request would earn another.
+    /// [reset](Self::reset), or its next request would earn another. A grant of credit loses what is
+    /// not spent of it yet.
     pub async fn end_adjustment(self, id: &str) -> Result<Option<Arc<Adjustment>>, StoreError> {
         // Another node may have made it a moment ago.
         self.engine.read_adjustments().await?;
         let now = self.engine.store().now();
-        let found = self.engine.shared.adjustments.read().and_then(|table| table.get(id).cloned());
-        let Some(found) = found.filter(|found| !found.has_expired(now)) else { return Ok(None) };
-        let policy = self.engine.policy();
-        let banned = found.counter().filter(|_| found.is_ban());
-        match banned.and_then(|it| Some((policy.rule_by_id(&it.rule)?, it.key?))) {
-            Some((rule, key)) => {
-                self.reset(&PlannedCharge::new(rule, CounterKey::Labelled(key, "".into()))).await?
+        let is_ended = |it: &Adjustment| !it.is_ban() && !it.is_in_force(now);
+        let Some(found) = self.adjustment(id).filter(|it| !is_ended(it)) else { return Ok(None) };
+        let end = match (&found.change, self.charge_of(&found)) {
+            (Change::Ban { .. }, Some(charge)) => {
+                return self.reset(&charge).await.map(|()| Some(found));
             }
-            None => self.engine.store().submit(found.ended(now).batches(), IfDown::Fail).await?,
-        }
+            (Change::Credit { counter, grant }, Some(charge)) => {
+                let (spent, others) = self.credit_of(&charge).await?;
+                let grant = Grants(&others).cut_short(id, *grant, spent);
+                let change = Change::Credit { counter: counter.clone(), grant };
+                Adjustment { id: found.id.clone(), ..Adjustment::new(change, now) }
+            }
+            _ => found.ended(now),
+        };
+        self.engine.store().submit(end.batches(), IfDown::Fail).await?;
         Ok(Some(found))
     }
 
@@ -109,7 +252,7 @@ impl Admin<'_> {
             self.engine.read_adjustments().await?;
         }
         let store = self.engine.store();
-        store.reset(&charge.store_charge()).await?;
+        store.reset(&self.counter_of(charge)).await?;
         let bans = self.adjustments_of(charge).into_iter().filter(|it| it.is_ban());
         let mut batches = Vec::from_iter(bans.flat_map(|ban| ban.ended(store.now()).batches()));
         for rule in charge.rule.failures.iter().chain(&charge.rule.held) {
@@ -119,8 +262,31 @@ impl Admin<'_> {
         store.submit(batches, IfDown::Queue).await
     }
 
-    /// Begins an export of the window of `rule` that holds `at`.
-    pub async fn export(self, rule: &Rule, at: Timestamp) -> Result<Export, ExportError> {
-        Export::begin(self.engine.store(), rule, at).await
+    /// Begins an export of one window of each key of `rule`.
+    pub async fn export(
+        self,
+        rule: &Arc<PolicyRule>,
+        which: WhichWindow,
+    ) -> Result<Export, ExportError> {
+        Export::begin(self.engine.store(), rule, which).await
+    }
+
+    /// The start of each day and what the key of `charge` used on it, from the first such day that is
+    /// kept until today. `None` unless the rule has `keep`, and a window longer than a day.
+    pub async fn history(
+        self,
+        charge: &PlannedCharge,
+    ) -> Result<Option<Vec<(Timestamp, u64)>>, StoreError> {
+        let (store, Some(rule)) = (self.engine.store(), charge.rule.days()) else {
+            return Ok(None);
+        };
+        let (day, now) = (charge.key.charge(rule), store.now());
+        let before = |it: &Count| Some(Count::at(&day, Timestamp(it.id.start.0.checked_sub(1)?)));
+        let days = std::iter::successors(Some(Count::at(&day, now)), before);
+        let days = Vec::from_iter(days.take_while(|it| now < it.expires));
+        store.deliver_unsent().await?;
+        let totals = store.store().totals(&days).await?;
+        let history = days.iter().map(|it| it.id.start).zip(totals).rev();
+        Ok(Some(history.skip_while(|(_, used)| *used == 0).collect()))
     }
 }

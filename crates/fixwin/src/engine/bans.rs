@@ -4,20 +4,16 @@
 //! So those that did not are counted apart, as failures, and only they earn a ban.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::StatusCode;
 
 use super::Engine;
 use super::ticket::Line;
-use crate::adjustments::{Adjustment, Change, Counter};
+use crate::adjustments::Adjustment;
 use crate::policy::plan::Action;
 use crate::policy::{Plan, PlannedCharge};
 use crate::store::change::{Batch, Count, Op};
 use crate::{Decision, Reason, Timestamp, Usage};
-
-/// An offence within this time of a ban's end takes the next step.
-const MEMORY: Duration = Duration::from_secs(24 * 3600);
 
 impl Engine {
     /// Bans each key that `decision` found over its limit, and says so in the decision. The bans are
@@ -57,14 +53,7 @@ impl Engine {
             };
             let steps = &charge.rule.ban;
             let until = now + *steps.get(earlier_offences as usize).or(steps.last())?;
-            let change = Change::Ban {
-                counter: Counter::of(charge),
-                until: until.as_millis(),
-                offences: earlier_offences.saturating_add(1),
-                shadow: charge.rule().is_shadow(),
-            };
-            let expires = Some((until + MEMORY).as_millis());
-            let ban = Adjustment { expires, ..Adjustment::new(change, now) };
+            let ban = Adjustment::ban(charge, until, earlier_offences.saturating_add(1), now)?;
             if let Err(error) = table.require_room_for(&ban) {
                 tracing::warn!("a key that is over its limit was not banned: {error}");
                 return None;
@@ -78,8 +67,9 @@ impl Engine {
 
 /// What counts the `used` units of `line` towards a ban, if a response of `status` does.
 pub(super) fn failure(line: &Line, status: StatusCode, used: u64) -> Option<Op> {
-    let failures = line.rule.failures.as_ref().filter(|_| !line.rule.is_free(status))?;
-    Some(Op::correct(Count::at(&line.key.charge(failures), line.counted_at), 0, used))
+    let failures =
+        line.charge.rule.failures.as_ref().filter(|_| !line.charge.rule.is_free(status))?;
+    Some(Op::correct(Count::at(&line.charge.key.charge(failures), line.counted_at), 0, used))
 }
 
 /// Other keys may have filled an overflow counter, so that is no offence.

@@ -2,38 +2,100 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::listing::table_of;
+use futures_util::future::try_join_all;
+
+use super::listing::{attributes_in, table_of};
+use crate::policy::books::Cycle;
+use crate::policy::{KeyDigest, PolicyRule};
 use crate::store::change::Count;
-use crate::store::rows::{Cursor, Row};
-use crate::{Backend, Rule, StoreError, Timestamp};
+use crate::store::rows::Cursor;
+use crate::window::Period;
+use crate::{Backend, Charge, Key, StoreError, Timestamp, Window};
 
-/// The usage of one window of one rule. It is no snapshot: each count is read when its page is.
+/// One of the windows of a key.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum WhichWindow {
+    /// The one that is under way.
+    #[default]
+    Current,
+    /// The last one that has ended.
+    Previous,
+    /// The one that holds this instant.
+    Holding(Timestamp),
+}
+
+impl WhichWindow {
+    fn of(self, window: &Window, now: Timestamp) -> Period {
+        window.period_at(match self {
+            Self::Current => now,
+            Self::Previous => Timestamp(window.period_at(now).start.0.saturating_sub(1)),
+            Self::Holding(instant) => instant,
+        })
+    }
+}
+
+/// The usage of one window of each key of one rule. It is no snapshot: each count is read when its
+/// page is.
 #[derive(Debug)]
 pub struct Export {
     store: Backend,
-    rule: Rule,
-    window: Range<Timestamp>,
+    rule: Arc<PolicyRule>,
+    window: Period,
     kept_until: Timestamp,
-    stage: Stage,
-    /// The units so far of keys whose attributes are not known.
-    unnamed: u64,
+    /// One for each cycle that has more to give.
+    walks: Vec<Walk>,
 }
 
-#[derive(Debug, Clone, Copy)]
+/// The way through the keys of one cycle.
+#[derive(Debug)]
+struct Walk {
+    cycle: usize,
+    window: Period,
+    stage: Stage,
+    /// The sums so far of the keys whose attributes are not known.
+    unnamed: Option<KeyUsage>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Keys(Cursor),
     Keyless,
     Done,
 }
 
-/// What one key used.
+/// What one key used in one window.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct KeyUsage {
-    /// Empty in one last row, for the units that belong to no known key.
+    /// A value that may be a secret is a digest. There are none in the row of a shared counter, which
+    /// also has the units that belong to no known key.
     pub attributes: BTreeMap<String, String>,
-    /// With the units that a reset forgave.
+    /// `None` in that row.
+    pub key: Option<KeyDigest>,
+    /// The key's own, if it has a billing day.
+    pub window: Range<Timestamp>,
+    /// All that it used, with the units that a reset forgave.
     pub used: u64,
+    /// The part of `used` that credit paid for.
+    pub from_credit: u64,
+    /// The highest limit that one of its requests met, if that was recorded.
+    pub limit: Option<u64>,
+}
+
+impl KeyUsage {
+    /// The part of `used` that neither the limit nor credit covers.
+    pub fn over(&self) -> u64 {
+        self.limit.map_or(0, |limit| (self.used - self.from_credit).saturating_sub(limit))
+    }
+
+    /// No one limit applies to the sum.
+    fn and(self, other: &Self) -> Self {
+        let used = self.used.saturating_add(other.used);
+        let from_credit = self.from_credit.saturating_add(other.from_credit);
+        Self { used, from_credit, key: None, limit: None, ..self }
+    }
 }
 
 /// Why an export cannot begin, or cannot go on.
@@ -56,83 +118,101 @@ pub enum ExportError {
 impl Export {
     pub(super) async fn begin(
         store: &Backend,
-        rule: &Rule,
-        at: Timestamp,
+        rule: &Arc<PolicyRule>,
+        which: WhichWindow,
     ) -> Result<Self, ExportError> {
-        let keep = rule.keep.ok_or(ExportError::NotKept)?;
-        let window = rule.limit().window().bounds(at);
-        if window.start > store.now() {
+        let (keep, now) = (rule.rule.keep.ok_or(ExportError::NotKept)?, store.now());
+        let window = which.of(rule.rule.limit().window(), now);
+        if window.start > now {
             return Err(ExportError::NotBegun);
         }
-        let (store, rule, kept_until) = (store.clone(), rule.clone(), window.end + keep);
-        let export = Self { store, rule, window, kept_until, stage: Stage::Keys(0), unnamed: 0 };
+        let walks = rule.books().cycles.iter().enumerate().map(|(cycle, Cycle { own, .. })| {
+            let window = which.of(own.limit().window(), now);
+            Walk { cycle, window, stage: Stage::Keys(0), unnamed: None }
+        });
+        let (walks, kept_until) = (walks.collect(), window.end + keep);
+        let export = Self { store: store.clone(), rule: rule.clone(), window, kept_until, walks };
         export.require_kept()?;
-        // What this node counted in an outage belongs in the export.
-        if let Some(resilient) = export.store.resilient() {
-            resilient.store.outage().map_or(Ok(()), Err)?;
-            resilient.deliver_all().await?;
-        }
+        store.deliver_unsent().await?;
         Ok(export)
     }
 
-    /// When the window starts and ends.
+    /// When the rule's own window starts and ends.
     pub fn window(&self) -> Range<Timestamp> {
-        self.window.clone()
+        self.window.start..self.window.end
     }
 
     /// Some more of the keys that used anything, or `None` after the last.
     pub async fn next_page(&mut self) -> Result<Option<Vec<KeyUsage>>, ExportError> {
-        loop {
+        while !self.walks.is_empty() {
             // A store in memory never waits, and checks need their turn.
             tokio::task::yield_now().await;
-            let rows = match self.stage {
-                Stage::Keys(from) => self.keys(from).await?,
-                Stage::Keyless => self.keyless().await?,
-                Stage::Done => return Ok(None),
-            };
+            // Most cycles have no keys, so they share their round trips.
+            let steps = self.walks.iter_mut().map(|walk| walk.step(&self.store, &self.rule));
+            let rows =
+                Vec::from_iter(try_join_all(Vec::from_iter(steps)).await?.into_iter().flatten());
+            self.walks.retain(|walk| walk.stage != Stage::Done);
             // Counters that expired meanwhile would have been read as 0.
             self.require_kept()?;
             if !rows.is_empty() {
                 return Ok(Some(rows));
             }
         }
-    }
-
-    async fn keys(&mut self, from: Cursor) -> Result<Vec<KeyUsage>, StoreError> {
-        let page = self.store.store().scan(table_of(&self.rule, self.window.start), from).await?;
-        let count = |row: &Row| Count::at(&self.rule.key(&row.key[..]), self.window.start);
-        let totals =
-            self.store.store().totals(&Vec::from_iter(page.rows.iter().map(count))).await?;
-        let mut rows = Vec::with_capacity(totals.len());
-        for (row, used) in page.rows.into_iter().zip(totals).filter(|(_, used)| *used > 0) {
-            match self.attributes(row).await? {
-                Some(attributes) => rows.push(KeyUsage { attributes, used }),
-                None => self.unnamed = self.unnamed.saturating_add(used),
-            }
-        }
-        self.stage = if page.has_more { Stage::Keys(page.next) } else { Stage::Keyless };
-        Ok(rows)
-    }
-
-    async fn keyless(&mut self) -> Result<Vec<KeyUsage>, StoreError> {
-        let shared = [Count::at(&self.rule.shared(), self.window.start)];
-        let totals = self.store.store().totals(&shared).await?;
-        let used = totals.into_iter().fold(self.unnamed, u64::saturating_add);
-        self.stage = Stage::Done;
-        Ok(Vec::from_iter((used > 0).then(|| KeyUsage { attributes: BTreeMap::new(), used })))
-    }
-
-    /// The attributes in `row`, or in the row that it refers to.
-    async fn attributes(&self, row: Row) -> Result<Option<BTreeMap<String, String>>, StoreError> {
-        let entry = match row.value.parse().map(Timestamp::from_millis) {
-            Ok(start) => self.store.store().get(table_of(&self.rule, start), &row.key).await?,
-            Err(_) => Some(row.value),
-        };
-        let attributes = entry.and_then(|entry| serde_json::from_str(&entry).ok());
-        Ok(attributes.filter(|it: &BTreeMap<_, _>| !it.is_empty()))
+        Ok(None)
     }
 
     fn require_kept(&self) -> Result<(), ExportError> {
         if self.store.now() < self.kept_until { Ok(()) } else { Err(ExportError::Expired) }
     }
+}
+
+impl Walk {
+    async fn step(
+        &mut self,
+        store: &Backend,
+        rule: &PolicyRule,
+    ) -> Result<Vec<KeyUsage>, StoreError> {
+        let cycle = &rule.books().cycles[self.cycle];
+        let Stage::Keys(from) = self.stage else {
+            let shared = read(store, cycle, self.window, &[None]).await?.into_iter();
+            let rows = shared.map(|row| self.unnamed.iter().fold(row, KeyUsage::and));
+            self.stage = Stage::Done;
+            return Ok(rows.filter(|row| row.used > 0).collect());
+        };
+        let page = store.store().scan(table_of(&cycle.own, self.window.start), from).await?;
+        let keys = Vec::from_iter(page.rows.iter().map(|row| row.key[..].try_into().ok()));
+        let found = read(store, cycle, self.window, &keys).await?;
+        let mut rows = Vec::with_capacity(found.len());
+        for (row, usage) in page.rows.into_iter().zip(found).filter(|(_, it)| it.used > 0) {
+            match attributes_in(store, rule, &cycle.own, row).await?.filter(|it| !it.is_empty()) {
+                Some(attributes) => rows.push(KeyUsage { attributes, ..usage }),
+                None => self.unnamed = Some(self.unnamed.iter().fold(usage, KeyUsage::and)),
+            }
+        }
+        self.stage = if page.has_more { Stage::Keys(page.next) } else { Stage::Keyless };
+        Ok(rows)
+    }
+}
+
+/// The figures of `keys`, without their attributes.
+async fn read(
+    store: &Backend,
+    cycle: &Cycle,
+    window: Period,
+    keys: &[Option<KeyDigest>],
+) -> Result<Vec<KeyUsage>, StoreError> {
+    let counts = keys.iter().flat_map(|key| {
+        let count = |rule| Count::of(&Charge::new(rule, key.map(Key::from)), window);
+        [&cycle.own, &cycle.drawn, &cycle.limits].map(count)
+    });
+    let totals = store.store().totals(&Vec::from_iter(counts)).await?;
+    let usage = |(&key, &[own, from_credit, limit]): (_, &[u64; 3])| KeyUsage {
+        attributes: BTreeMap::new(),
+        key,
+        window: window.start..window.end,
+        used: own.saturating_add(from_credit),
+        from_credit,
+        limit: limit.checked_sub(1),
+    };
+    Ok(keys.iter().zip(totals.as_chunks().0).map(usage).collect())
 }

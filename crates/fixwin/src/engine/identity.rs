@@ -12,11 +12,12 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
+use crate::adjustments::Change;
 use crate::policy::{KeyPart, PolicyRule, Shown};
 use crate::store::change::Batch;
 use crate::store::feed::Follower;
 use crate::store::rows::{Row, Table};
-use crate::{Limit, Policy, Rule, Timestamp, Window};
+use crate::{Limit, Policy, Rule, StartDay, Timestamp, Window};
 
 /// The key of a rule's row is this, and then the rule's id.
 const ROW_PREFIX: &str = "rule:";
@@ -33,6 +34,7 @@ struct Remembered {
     name: String,
     window: String,
     timezone: Option<String>,
+    starts_on: Option<StartDay>,
     per: Vec<String>,
     ignore_case: Vec<String>,
     keep_millis: Option<u64>,
@@ -60,6 +62,7 @@ impl Follower for RememberedRules {
 impl Remembered {
     fn window(&self) -> Option<Window> {
         let window = self.window.parse::<Window>().ok()?;
+        let window = self.starts_on.into_iter().try_fold(window, Window::starting_on).ok()?;
         self.timezone.iter().try_fold(window, |window, zone| window.in_timezone(zone).ok())
     }
 
@@ -67,9 +70,16 @@ impl Remembered {
     fn difference(&self, rule: &PolicyRule) -> Option<String> {
         let window = rule.rule.limit().window();
         if self.window().is_none_or(|it| it.identity() != window.identity()) {
-            let is_zone = self.window == window.to_string();
-            let zone = format!("timezone: {}", self.timezone.as_deref().unwrap_or("UTC"));
-            return Some(if is_zone { zone } else { format!("window: {}", self.window) });
+            return Some(match self.starts_on {
+                _ if self.window != window.to_string() => format!("window: {}", self.window),
+                day if day == window.start_day() => {
+                    format!("timezone: {}", self.timezone.as_deref().unwrap_or("UTC"))
+                }
+                Some(day) => format!("starts_on: {day}"),
+                None => {
+                    format!("starts_on: {}", if self.window == "week" { "monday" } else { "1" })
+                }
+            });
         }
         let lists = [
             ("per", &self.per, rule.key_names()),
@@ -89,6 +99,7 @@ impl Remembered {
         rule.keep = self.keep_millis.map(Duration::from_millis);
         let part = |name: &String| KeyPart { name: name.clone(), shown: Shown::AsText };
         let mut rule = PolicyRule::new(rule);
+        rule.id = Some(id.to_owned());
         rule.key_parts = self.per.iter().map(part).collect();
         Some(Arc::new(rule))
     }
@@ -117,6 +128,7 @@ impl Engine {
             name: rule.name().to_owned(),
             window: window.to_string(),
             timezone: window.timezone().map(str::to_owned),
+            starts_on: window.start_day(),
             per: rule.key_names(),
             ignore_case: rule.caseless.clone(),
             keep_millis: keep_millis.or(known.as_ref().and_then(|it| it.keep_millis)),
@@ -134,12 +146,26 @@ impl Engine {
         self.is_adjusted(id).then_some("adjustments")
     }
 
-    /// Whether any key of the rule has an own limit or a top-up.
+    /// Whether any key of the rule has an adjustment that an operator made.
     fn is_adjusted(&self, id: &str) -> bool {
         self.admin().adjustments_under(id).iter().any(|it| !it.is_ban())
     }
 
     pub(super) fn require_same_rules(&self, policy: &Policy) -> Result<(), RuleConflict> {
+        for rule in policy.rules() {
+            let has_credit = || {
+                self.admin()
+                    .adjustments_under(rule.id())
+                    .iter()
+                    .any(|it| matches!(it.change, Change::Credit { .. }))
+            };
+            if let Some(cause) = rule.require_plain_windows().err().filter(|_| has_credit()) {
+                return Err(RuleConflict(format!(
+                    "keys of rule {} have credit in the store, but {cause}",
+                    rule.name()
+                )));
+            }
+        }
         let remembered = self.shared.rules.0.read().clone();
         for (id, was) in &remembered {
             let Some(holdings) = self.holdings(id, was) else { continue };

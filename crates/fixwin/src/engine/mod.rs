@@ -2,12 +2,13 @@
 //!
 //! 1. **Plan.** A [`Planner`] turns the request's attributes into charges. An exempt request gets
 //!    none, and a blocked one is marked.
-//! 2. **Admit.** [`Engine::admit`] gives each charge its key's own limit and top-ups, or a limit of 0
-//!    if the key is banned. The store spends them all or none, after a wait if the plan has one. Then
-//!    the engine lists the keys of kept windows (`listing`), and bans offenders (`bans`).
+//! 2. **Admit.** [`Engine::admit`] gives each charge its key's terms: its own limit and billing day,
+//!    or a limit of 0 if it is banned. The store spends them all or none, with their `companions` such
+//!    as credit, after a wait if the plan has one. Then the engine lists the keys of kept windows
+//!    (`listing`), bans offenders (`bans`), and raises `events`.
 //!    [`Engine::decide`] does the same for a request that some other process will finish.
 //! 3. **Finish.** What an allowed request was charged is a `ticket`. A status that is free, true
-//!    amounts and a refund all finish it, once, as one batch for each key. A `receipt` is a ticket as
+//!    amounts and a refund all finish it, once, as one batch of `corrections` for each key. A `receipt` is a ticket as
 //!    text, for any node to finish. Finishing also gives back the `slots` of requests in flight.
 //!
 //! No step waits for a store that is down: see `store/resilient`. `admin` is for operators,
@@ -15,6 +16,10 @@
 
 mod admin;
 mod bans;
+mod companions;
+mod corrections;
+mod delivery;
+mod events;
 mod export;
 mod identity;
 mod listing;
@@ -31,8 +36,13 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use http::StatusCode;
 
-pub use self::admin::Admin;
-pub use self::export::{Export, ExportError, KeyUsage};
+pub use self::admin::{Admin, LimitChanges};
+use self::companions::WithCompanions;
+pub use self::delivery::Delivery;
+use self::delivery::WaitingEvents;
+use self::events::Watched;
+pub use self::events::{Event, EventKind};
+pub use self::export::{Export, ExportError, KeyUsage, WhichWindow};
 use self::identity::RememberedRules;
 pub use self::identity::RuleConflict;
 use self::listing::Listed;
@@ -40,20 +50,20 @@ pub use self::once::{Attempt, Claim};
 pub(crate) use self::receipt::Seal;
 use self::receipt::Seals;
 pub use self::receipt::{InvalidReceipt, Receipt};
+use self::slots::Holder;
 pub(crate) use self::slots::SLOT_LIFE;
-use self::slots::{Holder, WithSlots};
 pub use self::ticket::{Amounts, Meters, SettleError};
-use crate::adjustments::{Adjustment, Adjustments};
+use self::ticket::{Ending, Ticket};
+use crate::adjustments::{Adjustment, Adjustments, Terms};
 use crate::policy::plan::Action;
 use crate::policy::wait::Wait;
 use crate::policy::{Ambiguous, Attribute, Plan, PlannedCharge, Policy, Source};
+use crate::rule::RuleId;
 use crate::store::Mode;
-use crate::store::change::{Batch, Count, Op};
+use crate::store::change::Batch;
 use crate::store::resilient::IfDown;
 use crate::wait::{WaitingStore, hold};
-use crate::{
-    Backend, Charge, Decision, PerCharge, Reason, Refund, Rule, StoreError, Timestamp, Usage,
-};
+use crate::{Backend, Charge, Decision, PerCharge, Reason, Rule, StoreError, Timestamp};
 
 /// A [`Policy`] and the store that holds its counts. Clones share both.
 ///
@@ -86,6 +96,8 @@ struct Shared {
     adjustments: Arc<Adjustments>,
     rules: Arc<RememberedRules>,
     listed: Listed,
+    watched: Watched,
+    events: Arc<WaitingEvents>,
     seals: Seals,
 }
 
@@ -107,9 +119,19 @@ impl Engine {
         store.feed.follow(&adjustments, store.now());
         let rules = Arc::<RememberedRules>::default();
         store.feed.follow(&rules, store.now());
-        let (listed, seals) = (Listed::default(), Seals::of(&store));
-        let shared =
-            Shared { policy: ArcSwap::default(), store, adjustments, rules, listed, seals };
+        let events = Arc::<WaitingEvents>::default();
+        store.feed.follow(&events, store.now());
+        let (listed, watched, seals) = (Listed::default(), Watched::default(), Seals::of(&store));
+        let shared = Shared {
+            policy: ArcSwap::default(),
+            store,
+            adjustments,
+            rules,
+            listed,
+            watched,
+            events,
+            seals,
+        };
         let engine = Self { shared: Arc::new(shared), observers: Arc::default() };
         engine.enforce(policy);
         engine
@@ -272,18 +294,23 @@ impl Engine {
         if plan.is_blocked {
             return self.blocked();
         }
-        let mut charges = plan.store_charges();
-        let bans = self.adjust(plan, &mut charges);
-        let mut decision = self.look(plan, &charges).await;
-        give_reasons(plan, &bans, &mut decision);
-        decision
+        self.look(plan, Bans::Apply).await
     }
 
-    async fn look(&self, plan: &Plan, charges: &[Charge<'_>]) -> Decision {
-        if !plan.has_slots() {
-            return self.store().peek(charges).await;
-        }
-        Box::pin(WithSlots::of(self, plan, Holder::Process).ask(charges, Mode::Peek)).await
+    async fn look(&self, plan: &Plan, bans: Bans) -> Decision {
+        let mut charges = plan.store_charges();
+        let adjusted = &self.adjust(plan, &mut charges, bans);
+        let store = WithCompanions {
+            engine: self,
+            plan,
+            adjusted,
+            holder: Holder::Process,
+            is_asleep: None,
+        };
+        let mut decision = store.ask(&charges, Mode::Peek).await;
+        give_reasons(plan, adjusted, &mut decision);
+        expect_next_limits(adjusted, &charges, &mut decision);
+        decision
     }
 
     /// Refuses a request by some of its charges, if they can, so that the rest of it need not be read.
@@ -308,28 +335,39 @@ impl Engine {
             Box::pin(self.make_planned_changes(plan)).await;
         }
         let mut charges = plan.store_charges();
-        let bans = self.adjust(plan, &mut charges);
+        let adjusted = &self.adjust(plan, &mut charges, Bans::Apply);
+        let store = WithCompanions { engine: self, plan, adjusted, holder, is_asleep };
+        let is_billed = adjusted.iter().any(|it| it.terms.granted.is_some())
+            || plan.charges.iter().any(|it| it.rule.lists_keys());
         let mut decision = if plan.is_blocked {
             self.blocked()
         } else if plan.wait != Wait::Never || plan.has_slots() {
-            let store = WithSlots::of(self, plan, holder).telling(is_asleep);
             let held = Box::pin(hold(&store, &charges, |index| plan.max_wait(index))).await;
             // Observers are told the time that the store took, and not the time in the queue.
             start = start.and(Some(held.asked_at));
             held.decision
+        } else if is_billed {
+            Box::pin(store.ask(&charges, Mode::Spend)).await
         } else if let Some(decision) = self.store().check_at_once(&charges) {
             decision
         } else {
             self.store().check_in_store(&charges).await
         };
-        give_reasons(plan, &bans, &mut decision);
+        give_reasons(plan, adjusted, &mut decision);
         let took = start.map(|start| start.elapsed());
-        if plan.charges.iter().any(|it| !it.rule.ban.is_empty() || it.rule().keep.is_some()) {
+        if is_billed {
             self.submit(self.keep_usage(plan, &mut decision)).await;
-            if decision.usages().iter().any(Usage::is_exceeded) {
-                Box::pin(self.ban_offenders(plan, &mut decision)).await;
-            }
+            self.raise_events(plan, &decision);
         }
+        if plan
+            .charges
+            .iter()
+            .zip(decision.usages())
+            .any(|(it, usage)| usage.is_exceeded() && !it.rule.ban.is_empty())
+        {
+            Box::pin(self.ban_offenders(plan, &mut decision)).await;
+        }
+        expect_next_limits(adjusted, &charges, &mut decision);
         took.into_iter().for_each(|took| self.tell_observers(plan, &decision, took));
         decision
     }
@@ -339,22 +377,39 @@ impl Engine {
         self.observers.iter().for_each(|observer| observer.decided(plan, decision, took));
     }
 
-    /// Gives `charges` their keys' own limits, and those of banned keys a limit of 0. The store then
+    /// Gives `charges` their keys' terms, and those of banned keys a limit of 0. The store then
     /// refuses the request and spends nothing, and on Redis a flood meets the cache of refusals.
     #[inline]
-    fn adjust<'p>(&self, plan: &'p Plan, charges: &mut PerCharge<Charge<'p>>) -> Vec<Banned<'p>> {
-        let mut bans = Vec::new();
-        let Some(table) = self.shared.adjustments.read() else { return bans };
+    fn adjust<'p>(
+        &self,
+        plan: &'p Plan,
+        charges: &mut PerCharge<Charge<'p>>,
+        bans: Bans,
+    ) -> Vec<Adjusted> {
+        let mut adjusted = Vec::new();
+        let Some(table) = self.shared.adjustments.read() else { return adjusted };
         let now = self.store().now();
         for (position, (planned, charge)) in plan.charges.iter().zip(charges).enumerate() {
-            *charge = planned.store_charge_under(table.limit_of(planned, now));
-            if let Some((until, _)) = table.last_ban(planned, now).filter(|(until, _)| now < *until)
-            {
-                let charge = std::mem::replace(charge, planned.store_charge_under(0));
-                bans.push(Banned { position, charge, until });
+            let mut terms = table.terms(planned, now);
+            *charge = planned.store_charge_under(terms.limit);
+            charge.rule = planned.rule.counting_from(terms.starts_on);
+            let ban = table.last_ban(planned, now).map(|(until, _)| until);
+            let banned_until = ban.filter(|until| now < *until && bans == Bans::Apply);
+            if banned_until.is_some() {
+                (charge.limit, charge.is_soft, terms.granted) = (0, false, None);
+            }
+            if banned_until.is_some() || terms.granted.is_some() || terms.next_limit.is_some() {
+                adjusted.push(Adjusted { position, terms, banned_until });
             }
         }
-        bans
+        adjusted
+    }
+
+    fn terms(&self, charge: &PlannedCharge) -> Terms {
+        match self.shared.adjustments.read() {
+            Some(table) => table.terms(charge, self.store().now()),
+            None => Terms { limit: charge.limit, ..Terms::default() },
+        }
     }
 
     fn blocked(&self) -> Decision {
@@ -364,21 +419,14 @@ impl Engine {
     /// Makes the changes that a plan wants whatever the decision is, as Envoy's late charges and
     /// negative hits do.
     async fn make_planned_changes(&self, plan: &Plan) {
-        let now = self.store().now();
-        let ops = plan.charges.iter().filter_map(|charge| {
-            let counter = charge.store_charge();
-            match charge.action {
-                Action::Refund(units) => {
-                    let refund = Refund::latest(counter.cost(units), now);
-                    Some(Op::refund(&refund, |rule, now| self.steady_time(rule, now)))
-                }
-                Action::Record(units) => {
-                    let count = Count::at(&counter, self.steady_time(counter.rule, now));
-                    Some(Op::correct(count, 0, units))
-                }
-                _ => None,
-            }
-        });
+        let mut ops = Vec::new();
+        for charge in &plan.charges {
+            ops.extend(match charge.action {
+                Action::Refund(units) => self.give_back_latest(charge, units.max(1)).await,
+                Action::Record(units) => self.charge_more(charge, units, self.store().now()).0,
+                _ => continue,
+            });
+        }
         self.submit(Batch::own(ops)).await;
     }
 
@@ -388,15 +436,20 @@ impl Engine {
 
     /// For changes whose failure is no reason to refuse a request or to withhold a response.
     async fn submit(&self, batches: Vec<Batch>) {
-        if !batches.is_empty()
-            && let Err(error) = Box::pin(self.try_submit(batches)).await
+        self.end(Ending { batches, raised: Vec::new() }).await;
+    }
+
+    async fn end(&self, ending: Ending) {
+        if !ending.batches.is_empty()
+            && let Err(error) = Box::pin(self.try_end(ending)).await
         {
             tracing::error!("a change to a count is lost: {error}");
         }
     }
 
-    async fn try_submit(&self, batches: Vec<Batch>) -> Result<(), StoreError> {
+    async fn try_end(&self, Ending { batches, raised }: Ending) -> Result<(), StoreError> {
         let outcome = self.store().submit(batches, IfDown::Queue).await;
+        raised.iter().for_each(|charge| self.watch(charge));
         // Some of them may have been listings, which must then be made again.
         outcome.inspect_err(|_| self.shared.listed.forget())
     }
@@ -421,8 +474,8 @@ impl Engine {
     /// # Ok(()) }
     /// ```
     ///
-    /// Less than was charged goes back to the window that was charged. More is added to the window
-    /// that is current now, even past the limit.
+    /// Less than was charged goes back to the credit and the window that were charged. More is added to
+    /// the window that is current now, then drawn from credit, and then goes past the limit.
     ///
     /// A receipt ends once, on whichever node. A later call of this or of [`refund`](Self::refund)
     /// changes nothing. In an outage the node keeps the change until the store is back.
@@ -441,12 +494,14 @@ impl Engine {
             // The node that checked may have a newer policy. Without the store, the last copy must do.
             let _ = self.read_adjustments().await;
         }
-        let remembered =
-            |id| self.other_kept_rules(&policy).into_iter().find(|it| it.rule.id() == id);
+        let remembered = |id| {
+            self.other_kept_rules(&policy)
+                .into_iter()
+                .find(|it| it.rule.id.day_of(RuleId(id)).is_some())
+        };
         let ticket =
             receipt.ticket(|id| policy.rule_of_counters(id).cloned().or_else(|| remembered(id)));
-        let batches = self.finish(&ticket, amounts);
-        Ok(self.try_submit(batches).await?)
+        Ok(self.try_end(self.finish(&ticket, amounts)).await?)
     }
 
     /// Ends a receipt by giving back `cost` of the request's units, and that share of its meters'
@@ -458,37 +513,39 @@ impl Engine {
         self.settle(receipt, &Amounts::refunding(cost, receipt.cost())).await
     }
 
-    /// The batches that take each line of `ticket` from what was charged to what was used.
-    fn finish(&self, ticket: &ticket::Ticket, amounts: &Amounts) -> Vec<Batch> {
-        let now = self.store().now();
-        let (mut changes, mut listings) = (Vec::new(), Vec::new());
+    /// What takes each line of `ticket` from what was charged to what was used.
+    fn finish(&self, ticket: &Ticket, amounts: &Amounts) -> Ending {
+        let (mut changes, mut ending) = (Vec::new(), Ending::default());
         for line in &ticket.lines {
-            let (counter, used) = (line.counter(), amounts.used(line));
+            let used = amounts.used(line);
             changes.extend(amounts.status.and_then(|status| bans::failure(line, status, used)));
+            if used > line.charged {
+                let (more, at) =
+                    self.charge_more(&line.charge, used - line.charged, self.time_of_excess(line));
+                changes.extend(more);
+                ending.raised.push(line.charge.clone());
+                if line.charge.rule.lists_keys() {
+                    ending.batches.extend(self.list_again(line, at));
+                }
             // A receipt names a count that does not change too, so that a repeat cannot change it.
-            if used == line.charged && ticket.id.is_none() {
-                continue;
-            }
-            let is_more = used > line.charged;
-            let at = if is_more { self.time_of_excess(line, now) } else { line.counted_at };
-            changes.push(Op::correct(Count::at(&counter, at), line.charged, used));
-            if is_more && counter.rule.keep.is_some() {
-                listings.extend(self.list_again(line, at));
+            } else if used < line.charged || ticket.id.is_some() {
+                changes.extend(line.give_back(line.charged - used));
             }
         }
-        let changes = match ticket.id {
+        ending.batches.extend(match ticket.id {
             Some(id) => Batch::shared(id, changes),
             None => Batch::own(changes),
-        };
-        listings.into_iter().chain(changes).collect()
+        });
+        ending
     }
 
     /// Now, unless the check was counted a moment later by another node's clock. A time from a wrong
     /// clock would open a window in the future, and so end everybody's.
-    fn time_of_excess(&self, line: &ticket::Line, now: Timestamp) -> Timestamp {
+    fn time_of_excess(&self, line: &ticket::Line) -> Timestamp {
         const MAX_SKEW: Duration = Duration::from_secs(1);
+        let now = self.store().now();
         let is_just_ahead = now < line.counted_at && line.counted_at <= now + MAX_SKEW;
-        self.steady_time(&line.rule.rule, if is_just_ahead { line.counted_at } else { now })
+        if is_just_ahead { line.counted_at } else { now }
     }
 }
 
@@ -597,9 +654,9 @@ impl Admission {
     /// out of the decision, so that headers written afterwards are true. Any other status counts towards a ban.
     pub async fn answered(&mut self, status: StatusCode) {
         if let Some((engine, ticket)) = self.meters.answered(status) {
-            let free = || ticket.lines.iter().filter(|line| line.rule.is_free(status));
+            let free = || ticket.lines.iter().filter(|line| line.charge.rule.is_free(status));
             self.decision.unspend(|index| free().any(|line| line.position == index));
-            engine.submit(engine.finish(&ticket, &Amounts::new().status(status))).await;
+            engine.end(engine.finish(&ticket, &Amounts::new().status(status))).await;
         }
     }
 
@@ -609,22 +666,39 @@ impl Admission {
     }
 }
 
-/// A charge whose key is banned, at its true limit.
-struct Banned<'p> {
+/// A charge whose key has more to it than a limit and a billing day.
+struct Adjusted {
     position: usize,
-    charge: Charge<'p>,
-    until: Timestamp,
+    terms: Terms,
+    banned_until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Bans {
+    Apply,
+    Ignore,
+}
+
+/// A refusal under an own limit that ends lasts no longer than that limit does.
+#[inline]
+fn expect_next_limits(adjusted: &[Adjusted], charges: &[Charge<'_>], decision: &mut Decision) {
+    for it in adjusted.iter().filter(|it| it.banned_until.is_none()) {
+        let usage = decision.usages_mut().get_mut(it.position).filter(|it| it.is_exceeded());
+        if let Some((usage, (limit, at))) = usage.zip(it.terms.next_limit) {
+            usage.expect_limit(limit, at, charges[it.position].needed());
+        }
+    }
 }
 
 /// A ban and `missing: refuse` reach the store as a limit of 0, so only the engine knows the reason.
 #[inline]
-fn give_reasons(plan: &Plan, bans: &[Banned<'_>], decision: &mut Decision) {
-    for ban in bans {
-        let usage = decision.usages_mut().get_mut(ban.position);
-        usage
-            .filter(|it| it.is_exceeded())
-            .into_iter()
-            .for_each(|it| it.ban(&ban.charge, ban.until));
+fn give_reasons(plan: &Plan, adjusted: &[Adjusted], decision: &mut Decision) {
+    for it in adjusted {
+        let usage = decision.usages_mut().get_mut(it.position).filter(|it| it.is_exceeded());
+        if let Some((usage, until)) = usage.zip(it.banned_until) {
+            let charge = plan.charges[it.position].store_charge_under(it.terms.limit);
+            usage.ban(charge.limit, charge.needed(), until);
+        }
     }
     if !decision.is_allowed() && plan.required_attribute(decision).is_some() {
         decision.stated_reason = Some(Reason::MissingAttribute);

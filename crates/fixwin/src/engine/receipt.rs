@@ -20,10 +20,11 @@ use siphasher::sip128::SipHasher24;
 use smallvec::SmallVec;
 
 use super::SettleError;
-use super::slots::Holder;
+
 use super::ticket::{Line, Ticket, counted};
 use crate::policy::key::{CounterKey, KeyDigest};
-use crate::policy::{Plan, PolicyRule};
+use crate::policy::{Plan, PlannedCharge, PolicyRule};
+use crate::rule::RuleId;
 use crate::store::change::{Batch, BatchId, SHARED_BATCH_MEMORY};
 use crate::store::resilient::IfDown;
 use crate::store::rows::{Row, Table};
@@ -72,6 +73,9 @@ struct Entry {
     counter: CountedKey,
     meter: Option<String>,
     charged: u64,
+    drawn: u64,
+    /// The limit of the override that the request matched.
+    limit: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,17 +95,20 @@ impl Plan {
         let entries = counted(self, decision).filter_map(|(_, (charge, usage))| {
             let meter = charge.rule.meter.as_ref().map(|meter| meter.name.clone());
             let counter = CountedKey {
-                rule: charge.rule.held.as_ref().unwrap_or(charge.rule()).id(),
+                rule: charge.rule.held.as_ref().map_or(usage.rule, |held| held.id).0,
                 key: charge.key.digest(),
                 multiplier: charge.units_for(1),
                 counted_at: usage.counted_at().as_millis(),
             };
             let is_named = !matches!(charge.key, CounterKey::Verbatim(_));
-            let charged = usage.spent();
+            let (charged, drawn) = (usage.spent() + usage.from_credit(), usage.from_credit());
+            let limit = Some(charge.limit).filter(|it| *it != charge.rule().limit().amount());
             (is_named && (charged > 0 || meter.is_some())).then_some(Entry {
                 counter,
                 meter,
                 charged,
+                drawn,
+                limit,
             })
         });
         let body = Body {
@@ -139,20 +146,24 @@ impl Receipt {
 
     /// It has no line for a rule that `find` lacks, since its counts went with it.
     pub(super) fn ticket(&self, find: impl Fn(u64) -> Option<Arc<PolicyRule>>) -> Ticket {
-        let line = |(position, Entry { counter, meter, charged }): (usize, &Entry)| {
-            Some(Line {
-                position,
-                holder: Holder::Receipt,
-                rule: find(counter.rule)?,
-                key: counter
+        let line =
+            |(position, Entry { counter, meter, charged, drawn, limit }): (usize, &Entry)| {
+                let key = counter
                     .key
-                    .map_or(CounterKey::Shared, |it| CounterKey::Labelled(it, "".into())),
-                meter: meter.clone(),
-                multiplier: counter.multiplier,
-                charged: *charged,
-                counted_at: Timestamp::from_millis(counter.counted_at),
-            })
-        };
+                    .map_or(CounterKey::Shared, |it| CounterKey::Labelled(it, "".into()));
+                let mut charge = PlannedCharge::new(&find(counter.rule)?, key);
+                charge.limit = limit.unwrap_or(charge.limit);
+                Some(Line {
+                    position,
+                    charge,
+                    counted_under: RuleId(counter.rule),
+                    drawn: *drawn,
+                    meter: meter.clone(),
+                    multiplier: counter.multiplier,
+                    charged: *charged,
+                    counted_at: Timestamp::from_millis(counter.counted_at),
+                })
+            };
         let lines = self.body.entries.iter().enumerate().filter_map(line).collect();
         Ticket { id: Some(self.body.id), lines }
     }
@@ -194,11 +205,15 @@ impl Body {
             charged: it.multiplier.saturating_mul(cost),
             counter: it,
             meter: None,
+            drawn: 0,
+            limit: None,
         });
         let metered = metered.into_iter().map(|(counter, meter, charged)| Entry {
             counter,
             meter: Some(meter),
             charged,
+            drawn: 0,
+            limit: None,
         });
         Some(Self {
             version,

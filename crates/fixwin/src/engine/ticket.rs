@@ -9,11 +9,11 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use super::Engine;
-use super::slots::{Holder, RENEWAL_INTERVAL};
-use crate::policy::key::CounterKey;
+use super::slots::RENEWAL_INTERVAL;
 use crate::policy::meter::Meter;
-use crate::policy::rule::PolicyRule;
+
 use crate::policy::{Plan, PlannedCharge};
+use crate::rule::RuleId;
 use crate::store::change::{Batch, BatchId};
 use crate::{Charge, Decision, StoreError, Timestamp, Usage};
 
@@ -25,29 +25,39 @@ pub(super) struct Ticket {
     pub lines: Vec<Line>,
 }
 
+/// What finishes a ticket.
+#[derive(Default)]
+pub(super) struct Ending {
+    pub batches: Vec<Batch>,
+    /// The keys that those charge more, and that may then have reached a threshold.
+    pub raised: Vec<PlannedCharge>,
+}
+
 /// What one rule charged.
 #[derive(Debug)]
 pub(super) struct Line {
     /// Among the usages of the decision.
     pub position: usize,
-    pub holder: Holder,
-    pub rule: Arc<PolicyRule>,
-    pub key: CounterKey,
+    /// The rule and the key, at the limit that the policy gave them.
+    pub charge: PlannedCharge,
+    /// Which of the rule's counters was charged.
+    pub counted_under: RuleId,
     /// The rule's meter and its own `cost`, as they were at the check.
     pub meter: Option<String>,
     pub multiplier: u64,
     pub charged: u64,
+    /// The part of `charged` that credit paid for.
+    pub drawn: u64,
     pub counted_at: Timestamp,
 }
 
 impl Line {
     pub fn counter(&self) -> Charge<'_> {
-        let held = self.rule.held.as_ref().filter(|_| self.holder == Holder::Receipt);
-        self.key.charge(held.unwrap_or(&self.rule.rule))
+        self.charge.key.charge(self.charge.rule.counting_under(self.counted_under))
     }
 
     pub fn is_slot(&self) -> bool {
-        self.rule.is_concurrent()
+        self.charge.rule.is_concurrent()
     }
 }
 
@@ -107,7 +117,7 @@ impl Amounts {
 
     /// The units that `line` comes to.
     pub(super) fn used(&self, line: &Line) -> u64 {
-        if line.is_slot() || self.status.is_some_and(|status| line.rule.is_free(status)) {
+        if line.is_slot() || self.status.is_some_and(|status| line.charge.rule.is_free(status)) {
             return 0;
         }
         if let Some((part, whole)) = self.refund {
@@ -180,12 +190,12 @@ impl Meters {
         let open = counted(plan, decision).filter(|(_, (it, _))| it.rule.is_corrected_later());
         let lines = Vec::from_iter(open.map(|(position, (charge, usage))| Line {
             position,
-            holder: Holder::Process,
-            rule: charge.rule.clone(),
-            key: charge.key.clone(),
+            charge: charge.clone(),
+            counted_under: usage.rule,
             meter: charge.rule.meter.as_ref().map(|meter| meter.name.clone()),
             multiplier: charge.units_for(1),
-            charged: usage.spent(),
+            charged: usage.spent() + usage.from_credit(),
+            drawn: usage.from_credit(),
             counted_at: usage.counted_at(),
         }));
         if lines.is_empty() {
@@ -218,8 +228,8 @@ impl Meters {
     pub async fn finish(self) {
         let last = self.0.and_then(Arc::into_inner);
         if let Some(mut open) = last.map(Mutex::into_inner) {
-            let batches = open.finish();
-            open.engine.submit(batches).await;
+            let ending = open.finish();
+            open.engine.end(ending).await;
         }
     }
 
@@ -227,7 +237,7 @@ impl Meters {
     pub fn list(&self) -> Vec<Arc<Meter>> {
         let mut meters = Vec::new();
         let Some(open) = self.0.as_ref().map(|open| open.lock()) else { return meters };
-        for meter in open.lines.iter().filter_map(|line| line.rule.meter.as_ref()) {
+        for meter in open.lines.iter().filter_map(|line| line.charge.rule.meter.as_ref()) {
             if !meters.contains(meter) {
                 meters.push(meter.clone());
             }
@@ -240,7 +250,7 @@ impl Meters {
         let mut open = self.0.as_ref()?.lock();
         open.amounts.status = Some(status);
         let waits = |line: &Line| line.meter.is_some() || line.is_slot();
-        let is_finished = |line: &mut Line| !waits(line) || line.rule.is_free(status);
+        let is_finished = |line: &mut Line| !waits(line) || line.charge.rule.is_free(status);
         let lines: Vec<_> = open.lines.extract_if(.., is_finished).collect();
         (!lines.is_empty()).then(|| (open.engine.clone(), Ticket { id: None, lines }))
     }
@@ -252,22 +262,24 @@ async fn keep_renewing(ticket: Weak<Mutex<OpenTicket>>) {
         let Some(ticket) = ticket.upgrade() else { return };
         let open = &mut *ticket.lock();
         let batches = open.engine.renew(&mut open.lines);
-        open.send(batches);
+        open.send(Ending { batches, ..Ending::default() });
     }
 }
 
 impl OpenTicket {
-    fn finish(&mut self) -> Vec<Batch> {
+    fn finish(&mut self) -> Ending {
         self.renewer.take().inspect(AbortHandle::abort);
         let ticket = Ticket { id: None, lines: std::mem::take(&mut self.lines) };
         self.engine.finish(&ticket, &self.amounts)
     }
 
     /// The batches are on their way when this returns, and so ahead of this node's next check.
-    fn send(&self, batches: Vec<Batch>) {
-        let Ok(runtime) = Handle::try_current() else { return self.engine.store().post(batches) };
+    fn send(&self, ending: Ending) {
+        let Ok(runtime) = Handle::try_current() else {
+            return self.engine.store().post(ending.batches);
+        };
         let engine = self.engine.clone();
-        let mut sending = async move { engine.submit(batches).await }.boxed();
+        let mut sending = async move { engine.end(ending).await }.boxed();
         if (&mut sending).now_or_never().is_none() {
             runtime.spawn(sending);
         }
@@ -277,8 +289,8 @@ impl OpenTicket {
 impl Drop for OpenTicket {
     fn drop(&mut self) {
         if !self.lines.is_empty() {
-            let batches = self.finish();
-            self.send(batches);
+            let ending = self.finish();
+            self.send(ending);
         }
     }
 }

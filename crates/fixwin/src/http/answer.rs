@@ -103,8 +103,10 @@ impl<'a> Answer<'a> {
         const EXCEEDED: &str = "API rate limit exceeded for";
         let reason = self.decision.reason()?;
         let (rule, usage) = self.refusing_rule();
+        let has_credit = usage.is_some_and(|usage| usage.credit().is_some());
         let advice = fmt::from_fn(|f| match self.retry_after_secs() {
             Some(secs) => write!(f, "Try again in {}.", in_words(secs)),
+            None if has_credit => f.write_str("Too little credit is left."),
             None => f.write_str("The rule allows no requests, so trying again will not help."),
         });
         let mut text = String::with_capacity(USUAL_MESSAGE_BYTES);

@@ -70,13 +70,11 @@ impl Block {
         stored.try_into()
     }
 
-    /// Each attribute and its values, fit for a page or a log.
+    /// Each attribute and its values, fit for a page or a log. [`new`](Self::new) takes them again.
     pub fn describe(&self) -> BTreeMap<String, Vec<String>> {
         let shown = |value: &StoredValue| match value {
             StoredValue::Pattern(text) => text.clone(),
-            StoredValue::Digest([a, b, c, d, ..]) => {
-                format!("#{:08x}", u32::from_be_bytes([*a, *b, *c, *d]))
-            }
+            StoredValue::Digest(digest) => format!("#{:032x}", u128::from_be_bytes(*digest)),
         };
         let clauses = self.stored.iter();
         clauses.map(|(name, values)| (name.clone(), values.iter().map(shown).collect())).collect()
@@ -124,6 +122,20 @@ impl StoredValue {
             let folded = ignores_case.then(|| normalize::fold_case(text.as_bytes()));
             let folded = folded.and_then(|folded| String::from_utf8(folded).ok());
             return Ok(Self::Pattern(folded.unwrap_or_else(|| text.to_owned())));
+        }
+        if let Some(digits) =
+            text.strip_prefix('#').filter(|it| it.bytes().all(|digit| digit.is_ascii_hexdigit()))
+        {
+            match (digits.len(), u128::from_str_radix(digits, 16)) {
+                (32, Ok(digest)) => return Ok(Self::Digest(digest.to_be_bytes())),
+                (8, _) => {
+                    return Err(
+                        "this is only the start of a digest; give the value, or all 32 digits"
+                            .to_owned(),
+                    );
+                }
+                _ => {}
+            }
         }
         if text.contains('*') {
             return Err("its values are stored only as digests, which * cannot match; give whole \

@@ -106,6 +106,13 @@ impl PolicyRule {
             lines.push(format!("its counts are those of {}", self.id()));
         }
         lines.extend(self.describe_overrides(detail));
+        if self.is_soft {
+            lines.push("soft: over the limit, a request passes and is counted".to_owned());
+        }
+        if !self.notify.is_empty() {
+            let shares = self.notify.iter().map(|share| format!("{share}%"));
+            lines.push(format!("an event at {} of the limit", detail.join(shares, "and")));
+        }
         lines.extend_from_slice(&self.remedies);
         lines.extend(self.meter.iter().map(|meter| meter.describe()));
         if let Some(keep) = self.rule.keep.and_then(|keep| crate::Window::new(keep).ok()) {
@@ -155,6 +162,8 @@ Missing::ByAddress => lines.push(format!("a request without {key} is counted by 
         let limit = self.rule.limit();
         let window = limit.window();
         let zone = window.timezone().map(|zone| format!(" ({zone})")).unwrap_or_default();
+        let start =
+            window.start_day().map(|day| format!(", starting on {day},")).unwrap_or_default();
         let whom = match key {
             "" => "shared by everybody".to_owned(),
             key => format!("for each {key}"),
@@ -165,7 +174,7 @@ Missing::ByAddress => lines.push(format!("a request without {key} is counted by 
                 "{amount} at once {whom}; a check holds its slot for up to {}",
                 held.limit().window()
             ),
-            None => format!("{amount} per {window}{zone} {whom}"),
+            None => format!("{amount} per {window}{zone}{start} {whom}"),
         }
     }
 
@@ -181,7 +190,16 @@ Missing::ByAddress => lines.push(format!("a request without {key} is counted by 
             return vec![format!("{overrides}, with limits from {lowest} to {highest}")];
         }
         let lines = self.overrides.iter().map(|other| {
-            format!("{} instead when {}", self.written(other.limit), other.when.describe(detail))
+            let softness = match (other.is_soft, self.is_soft) {
+                (true, false) => ", soft,",
+                (false, true) => ", hard,",
+                _ => "",
+            };
+            format!(
+                "{}{softness} instead when {}",
+                self.written(other.limit),
+                other.when.describe(detail)
+            )
         });
         lines.collect()
     }

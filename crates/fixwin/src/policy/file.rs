@@ -137,6 +137,15 @@ pub struct RuleEntry {
     /// For a calendar window: an IANA time zone, such as Europe/Berlin. UTC by default.
     #[schemars(with = "Option<String>")]
     pub timezone: Option<Text>,
+    /// For a month: the day on which it starts, or its last day if it is shorter. For a week: a weekday.
+    #[schemars(with = "Option<schema::StartDay>")]
+    pub starts_on: Option<Text>,
+    /// Over the limit a request still passes, and is counted.
+    #[schemars(with = "Option<bool>")]
+    pub soft: Option<Spanned<bool>>,
+    /// Raise an event when a key reaches these shares of its limit, such as [80%, 100%].
+    #[schemars(with = "Option<OneOrList<schema::Share>>")]
+    pub notify: Option<Spanned<OneOrMany>>,
     /// Never allow more than the limit in any stretch of time as long as the window.
     #[schemars(with = "Option<bool>")]
     pub sliding: Option<Spanned<bool>>,
@@ -264,14 +273,18 @@ pub struct JwtEntry {
 /// Another limit, for the requests that match a condition.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "Override")]
+#[schemars(rename = "Override", extend("anyOf" = [{ "required": ["limit"] }, { "required": ["soft"] }]))]
 pub struct OverrideEntry {
     /// The requests that get this limit.
     #[schemars(with = "schema::Condition")]
     pub when: Spanned<ConditionEntry>,
     /// Replaces the rule's own `limit`, or its `concurrent`.
+    #[serde(default, deserialize_with = "not_blank")]
     #[schemars(with = "schema::Amount")]
-    pub limit: Text,
+    pub limit: Option<Text>,
+    /// Replaces the rule's own `soft`.
+    #[schemars(with = "Option<bool>")]
+    pub soft: Option<Spanned<bool>>,
 }
 
 /// What a rule does with a matching request that lacks part of its key.

@@ -1,5 +1,6 @@
 //! Keys as they are stored, and as they are shown.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use smallvec::SmallVec;
@@ -8,6 +9,9 @@ use crate::{Charge, Key, Rule};
 
 /// A digest of a key's values, so that no secret reaches a store or a receipt.
 pub type KeyDigest = [u8; 16];
+
+/// A store keeps no more of a value, because a client may choose it and the store holds it for long.
+const MAX_KEPT_BYTES: usize = 512;
 
 /// The key under which a policy counts these values of a rule's `per` attributes.
 ///
@@ -115,6 +119,39 @@ impl CounterKey {
 
     pub(crate) fn charge<'a>(&'a self, rule: &'a Rule) -> Charge<'a> {
         self.bytes().map_or(rule.shared(), |bytes| rule.key(bytes))
+    }
+
+    /// The values by name. One that may be a secret is a digest, which starts as its label does.
+    pub(super) fn exported(&self, parts: &[KeyPart]) -> Option<BTreeMap<String, String>> {
+        let text = |value: &[u8], part: &KeyPart| {
+            let text = String::from_utf8_lossy(value);
+            match part.shown {
+                Shown::AsText if text.len() <= MAX_KEPT_BYTES => text.into_owned(),
+                Shown::AsText => format!("{}…", &text[..text.floor_char_boundary(MAX_KEPT_BYTES)]),
+                _ => format!("#{:032x}", u128::from_be_bytes(digest(value))),
+            }
+        };
+        match self {
+            Self::Digest(_, values) => Some(
+                values
+                    .iter()
+                    .zip(parts)
+                    .map(|(value, part)| (part.name.clone(), text(value, part)))
+                    .collect(),
+            ),
+            Self::Shared | Self::Address(..) => Some(BTreeMap::new()),
+            Self::Labelled(..) | Self::Verbatim(_) => None,
+        }
+    }
+
+    /// The values that may be shown and can be kept exactly, by name. `None` if there are none.
+    pub(crate) fn shown(&self, parts: &[KeyPart]) -> Option<BTreeMap<String, String>> {
+        let Self::Digest(_, values) = self else { return None };
+        let exact = values.iter().zip(parts).filter_map(|(value, part)| {
+            let is_kept = part.shown == Shown::AsText && value.len() <= MAX_KEPT_BYTES;
+            Some((part.name.clone(), str::from_utf8(value).ok().filter(|_| is_kept)?.to_owned()))
+        });
+        Some(BTreeMap::from_iter(exact)).filter(|shown| !shown.is_empty())
     }
 
     pub(super) fn label(&self, parts: &[KeyPart]) -> String {

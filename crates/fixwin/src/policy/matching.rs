@@ -236,7 +236,7 @@ impl Policy {
                     || (self.is_claim(attribute) && request.token_error.is_some())
             });
             // The store refuses a limit of 0, and so spends none of the request's other charges.
-            charge.limit = 0;
+            (charge.limit, charge.is_soft) = (0, false);
         } else {
             charge.apply_overrides(request);
         }
@@ -275,7 +275,8 @@ impl PlannedCharge {
     #[inline]
     pub(super) fn apply_overrides(&mut self, request: &Request<'_>) {
         if let Some(index) = self.rule.overrides.position(request) {
-            self.limit = self.rule.overrides[index].limit;
+            let other = &self.rule.overrides[index];
+            (self.limit, self.is_soft) = (other.limit, other.is_soft);
             self.override_index = Some(index);
         }
     }

@@ -72,6 +72,7 @@ fn limit_rank(charge: &PlannedCharge) -> usize {
 
 fn copy_limit(from: &PlannedCharge, to: &mut PlannedCharge) {
     to.limit = from.limit;
+    to.is_soft = from.is_soft;
     to.override_index = from.override_index;
 }
 

@@ -16,6 +16,7 @@ mod anchor;
 mod answer;
 pub(crate) mod attribute;
 pub(crate) mod block;
+pub(crate) mod books;
 mod compile;
 mod condition;
 mod describe;
@@ -71,6 +72,7 @@ pub use self::yaml::{Document, InvalidFile, Mistake};
 use crate::OnStoreError;
 pub use crate::charge::Role;
 use crate::http::{HeaderStyle, TrustedProxies};
+use crate::rule::RuleId;
 
 /// A position in the policy's list of attributes.
 type AttributeIndex = usize;
@@ -171,9 +173,10 @@ impl Policy {
         &self.retired
     }
 
-    /// The rule whose counters have this [`Rule::id`](crate::Rule::id).
+    /// The rule whose counters have this [`Rule::id`](crate::Rule::id), on any key's billing day.
     pub(crate) fn rule_of_counters(&self, id: u64) -> Option<&Arc<PolicyRule>> {
-        self.rules.get(*self.positions_by_counters.get(&id)?)
+        let mut of_rules = (0..=RuleId::LAST_DAY).map(|day| id.wrapping_sub(day.into()));
+        self.rules.get(*of_rules.find_map(|id| self.positions_by_counters.get(&id))?)
     }
 
     /// Every meter that the policy declares, or that a rule names.

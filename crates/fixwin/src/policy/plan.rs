@@ -1,5 +1,6 @@
 //! The charges that one request would spend.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -63,6 +64,8 @@ pub struct PlannedCharge {
     pub action: Action,
     /// What it means for the request if the charge does not fit.
     pub role: Role,
+    /// Whether the request passes, and is counted, over the limit too.
+    pub is_soft: bool,
     /// The position of the override that set the limit.
     pub(super) override_index: Option<usize>,
     /// The position of the part of the key that the request lacks.
@@ -133,7 +136,7 @@ impl Plan {
             matches!(action, Action::Spend(_) | Action::Gate)
                 && missing_part.is_none()
                 && rule.ban.is_empty()
-                && rule.rule.keep.is_none()
+                && !rule.lists_keys()
                 && !rule.is_corrected_later()
         };
         !self.is_blocked && self.wait == Wait::Never && self.charges.iter().all(is_plain)
@@ -190,6 +193,7 @@ impl PlannedCharge {
             limit: rule.rule.limit().amount(),
             action: Action::spending(amount.saturating_mul(rule.cost)),
             role: if rule.rule.is_shadow() { Role::Shadow } else { Role::Required },
+            is_soft: rule.is_soft,
             override_index: None,
             missing_part: None,
             lacks_token: false,
@@ -204,6 +208,11 @@ impl PlannedCharge {
     /// The key, fit for a log: a value that may be a secret is a short digest, such as `#82b79bc2`.
     pub fn key_label(&self) -> String {
         self.key.label(&self.rule.key_parts)
+    }
+
+    /// The key's values as an export has them, or `None` if only their digest is known.
+    pub fn exported_attributes(&self) -> Option<BTreeMap<String, String>> {
+        self.key.exported(&self.rule.key_parts)
     }
 
     /// The name of the attribute of the key that the request lacks, if there is one.
@@ -225,7 +234,9 @@ impl PlannedCharge {
 
     #[inline]
     pub(crate) fn store_charge_under(&self, limit: u64) -> Charge<'_> {
-        let charge = Charge { role: self.role, ..self.key.charge(self.rule()).limit(limit) };
+        let is_soft = self.is_soft && self.role == Role::Required;
+        let charge =
+            Charge { role: self.role, is_soft, ..self.key.charge(self.rule()).limit(limit) };
         match self.action {
             Action::Spend(units) => charge.cost(units),
             Action::Gate => charge.gate(),

@@ -1,10 +1,11 @@
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::StatusCode;
 
 use super::AttributeIndex;
+use super::books::Books;
 use super::condition::Condition;
 use super::file::Missing;
 use super::first_match::FirstMatch;
@@ -12,7 +13,8 @@ use super::key::KeyPart;
 use super::meter::Meter;
 use super::number::grouped;
 use super::refusal::Refusal;
-use crate::Rule;
+use crate::rule::{RuleId, Shape};
+use crate::{Rule, StartDay};
 
 /// A [`Rule`], and what a policy adds to it: which requests it applies to, and at what cost.
 #[derive(Debug)]
@@ -22,7 +24,7 @@ pub struct PolicyRule {
     /// What pages call the rule, if its name may hold a secret.
     pub safe_name: Option<String>,
     /// What the counts, usage and adjustments belong to, if that is not the name.
-    pub(super) id: Option<String>,
+    pub(crate) id: Option<String>,
     /// What each value of a key is called, and whether it may be shown.
     pub key_parts: Vec<KeyPart>,
     /// The response statuses for which the charge is refunded.
@@ -37,6 +39,11 @@ pub struct PolicyRule {
     pub(crate) failures: Option<Rule>,
     /// Counts the slots that receipts hold, under a rule with `concurrent`.
     pub(crate) held: Option<Rule>,
+    /// The percentages of its limit at which a key raises an event, from the lowest.
+    pub(crate) notify: Vec<u16>,
+    pub(super) is_soft: bool,
+    /// Made when first needed, from the finished rule.
+    books: OnceLock<Books>,
     /// The attributes of the key that the policy has in `ignore_case`.
     pub(crate) caseless: Vec<String>,
     pub(crate) refusal: Option<Arc<Refusal>>,
@@ -56,6 +63,7 @@ pub struct PolicyRule {
 pub(super) struct Override {
     pub when: Condition,
     pub limit: u64,
+    pub is_soft: bool,
 }
 
 impl AsRef<Condition> for Override {
@@ -73,6 +81,9 @@ impl PolicyRule {
             id: None,
             failures: None,
             held: None,
+            notify: Vec::new(),
+            is_soft: false,
+            books: OnceLock::new(),
             caseless: Vec::new(),
             key_parts: Vec::new(),
             free_statuses: Vec::new(),
@@ -120,6 +131,57 @@ impl PolicyRule {
     #[inline]
     pub fn is_concurrent(&self) -> bool {
         self.held.is_some()
+    }
+
+    /// Credit and events need every key to have one true count in each window.
+    ///
+    /// # Errors
+    /// Says what the rule has that rules it out.
+    pub fn require_plain_windows(&self) -> Result<(), String> {
+        let obstacles = [
+            ("concurrent", self.is_concurrent()),
+            ("sliding", self.rule.shape == Shape::Sliding),
+            ("stagger", self.rule.shape == Shape::Staggered),
+            ("lease", self.rule.is_leased),
+            ("newcomers", self.rule.newcomers.is_some()),
+        ];
+        let found = obstacles.into_iter().find(|(_, is_there)| *is_there);
+        found.map_or(Ok(()), |(field, _)| {
+            Err(format!("this does not work on a rule with `{field}`"))
+        })
+    }
+
+    /// The percentages in the rule's `notify`, from the lowest.
+    pub fn thresholds(&self) -> &[u16] {
+        &self.notify
+    }
+
+    pub(crate) fn books(&self) -> &Books {
+        self.books.get_or_init(|| Books::of(self))
+    }
+
+    #[inline]
+    pub(crate) fn days(&self) -> Option<&Rule> {
+        self.rule.keep.and_then(|_| self.books().days.as_ref())
+    }
+
+    /// Whether each window has a table of the keys that used it.
+    #[inline]
+    pub(crate) fn lists_keys(&self) -> bool {
+        self.rule.keep.is_some() || !self.notify.is_empty()
+    }
+
+    /// The counters of the keys that have `day` as their own, or none.
+    #[inline]
+    pub(crate) fn counting_from(&self, day: Option<StartDay>) -> &Rule {
+        if day.is_none() { &self.rule } else { &self.books().cycle(day).own }
+    }
+
+    /// Those of the rule's counters that have this `id`.
+    #[inline]
+    pub(crate) fn counting_under(&self, id: RuleId) -> &Rule {
+        let known = self.held.iter().chain([&self.rule]).find(|rule| rule.id == id);
+        known.unwrap_or_else(|| &self.books().cycle_of(id).own)
     }
 
     /// The currency of the rule's meter, if it counts money.

@@ -12,6 +12,7 @@ use super::Policy;
 use super::compile::{HEADER_STYLES, ON_STORE_ERROR, llm};
 use super::file::PolicyFile;
 use crate::Limit;
+use crate::calendar::WEEKDAYS;
 use crate::window::UNITS;
 
 pub const MAX_AMOUNT: u64 = Limit::MAX_AMOUNT;
@@ -59,6 +60,11 @@ value_type!(
     json_schema!({ "type": ["number", "string"], "minimum": 0, "pattern": r"^[0-9_,.]+$" })
 );
 value_type!(Condition, condition());
+value_type!(StartDay, start_day());
+value_type!(
+    Share,
+    json_schema!({ "type": "string", "pattern": r"^\s*\+?[0-9_,]+\s*%\s*$", "examples": ["80%", "100%"] })
+);
 value_type!(
     Status,
     json_schema!({
@@ -144,6 +150,17 @@ fn condition() -> Schema {
             "The value of header.NAME, query.NAME, cookie.NAME, body.NAME, auth.token or an \
              attribute that the caller supplies. * is any run of characters."
         ),
+    })
+}
+
+fn start_day() -> Schema {
+    let weekday = in_any_case(WEEKDAYS.into_iter().flat_map(|day| [day, &day[..3]]));
+    json_schema!({
+        "type": ["integer", "string"],
+        "minimum": 1,
+        "maximum": 31,
+        "pattern": format!(r"^\s*(\+?[0-9]+|{weekday})\s*$"),
+        "examples": [15, "sunday"],
     })
 }
 

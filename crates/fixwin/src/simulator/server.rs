@@ -132,9 +132,17 @@ impl Server {
                 }
                 return;
             }
+            Op::Draw { counts, limits, units } => {
+                return Op::draw(*units, *limits, |index, units, ceiling| {
+                    let count = counts[index].clone();
+                    let units = units.min(ceiling.saturating_sub(self.units(count.id) as u64));
+                    self.change(&Op::Add { count, units: units as i64 });
+                    units
+                });
+            }
             Op::Add { count, units } => (count, *units),
             Op::Clear { count } => (count, 0),
-            Op::Restore { count, units } => {
+            Op::RaiseTo { count, units } => {
                 (count, (*units as i64 - self.units(count.id).max(0)).max(0))
             }
         };

@@ -21,7 +21,7 @@ use super::server::{Client, Defect, Files, Folder, Server};
 use super::streams::{CAP, Stream, Streams};
 use super::trace;
 use super::wire::{Line, Network, Unanswered, Wire};
-use crate::admin::{Adjustment, Change, Counter};
+use crate::admin::{Adjustment, Change, Counter, WhichWindow};
 use crate::policy::block::Block;
 use crate::policy::{Plan, PlannedCharge};
 use crate::store::change::Digest;
@@ -605,7 +605,11 @@ impl World {
         let (engine, now) = (&self.nodes[node].engine, self.time());
         for (rule, start) in self.model.billed_windows(now.0) {
             let charge = self.charge(node, rule, 0);
-            let mut export = engine.admin().export(charge.rule(), Timestamp(start)).await.unwrap();
+            let mut export = engine
+                .admin()
+                .export(&charge.rule, WhichWindow::Holding(Timestamp(start)))
+                .await
+                .unwrap();
             let mut bills = BTreeMap::new();
             while let Some(rows) = export.next_page().await.unwrap() {
                 bills.extend(

@@ -328,6 +328,13 @@ impl Backend {
         }
     }
 
+    /// Waits until the store has what this node counted in an outage, for a reader that needs all of it.
+    pub(crate) async fn deliver_unsent(&self) -> Result<(), StoreError> {
+        let Kind::Fallible(resilient) = &self.kind else { return Ok(()) };
+        resilient.store.outage().map_or(Ok(()), Err)?;
+        resilient.deliver_all().await
+    }
+
     /// Has the store get `batches` in its own time, for a caller that cannot wait.
     pub(crate) fn post(&self, batches: Vec<Batch>) {
         for batch in batches {

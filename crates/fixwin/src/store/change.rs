@@ -55,6 +55,11 @@ impl CountId {
     pub fn aside(self) -> Self {
         Self { rule: self.rule.aside(), ..self }
     }
+
+    /// Whether the count's window is [endless](crate::Window::ENDLESS).
+    pub fn is_endless(self) -> bool {
+        self.start == Timestamp::default()
+    }
 }
 
 /// A count, with all that a store needs to make it.
@@ -114,8 +119,15 @@ pub(crate) enum Op {
     Clear {
         count: Count,
     },
-    /// Adds what a count lacks of `units`, for a store that has lost data.
-    Restore {
+    /// Adds `units` as a soft charge that [draws](crate::charge::Link::Draws) would spend them. `counts`
+    /// are that charge's own and those of its two reserves, and `limits` those of the first two.
+    Draw {
+        counts: Vec<Count>,
+        limits: [u64; 2],
+        units: u64,
+    },
+    /// Adds what a count lacks of `units`, so that it holds the highest figure that it was given.
+    RaiseTo {
         count: Count,
         units: u64,
     },
@@ -128,6 +140,15 @@ impl Op {
     /// Takes a count from what was `charged` to what was `used`.
     pub fn correct(count: Count, charged: u64, used: u64) -> Self {
         Self::Add { count, units: signed(used) - signed(charged) }
+    }
+
+    /// Makes a [`Draw`](Self::Draw) in steps, each of which is right by itself. `add` is given a position
+    /// in `counts`, some units and a ceiling, and says how many of them fitted.
+    pub fn draw(units: u64, limits: [u64; 2], mut add: impl FnMut(usize, u64, u64) -> u64) {
+        let excess = units - add(0, units, limits[0]);
+        let drawn = add(1, excess, limits[1]);
+        add(2, drawn, MAX_COUNT);
+        add(0, excess - drawn, MAX_COUNT);
     }
 
     /// `steady` is the store's [`steady_time`](super::interface::Store::steady_time).
@@ -147,10 +168,10 @@ impl Op {
 
     pub fn counts(&self) -> &[Count] {
         match self {
-            Self::Add { count, .. } | Self::Clear { count } | Self::Restore { count, .. } => {
+            Self::Add { count, .. } | Self::Clear { count } | Self::RaiseTo { count, .. } => {
                 std::slice::from_ref(count)
             }
-            Self::Take { counts, .. } => counts,
+            Self::Take { counts, .. } | Self::Draw { counts, .. } => counts,
             Self::Put { .. } => &[],
         }
     }
@@ -174,13 +195,15 @@ impl Op {
     }
 
     fn is_safe_to_repeat(&self) -> bool {
-        matches!(self, Self::Add { units: 0, .. } | Self::Restore { .. } | Self::Put { .. })
+        matches!(self, Self::Add { units: 0, .. } | Self::RaiseTo { .. } | Self::Put { .. })
     }
 }
 
 /// A count stops just above the highest limit, so that Lua can hold it exactly.
+pub(crate) const MAX_COUNT: u64 = Limit::MAX_AMOUNT + 1;
+
 pub(crate) fn signed(units: u64) -> i64 {
-    units.min(Limit::MAX_AMOUNT + 1) as i64
+    units.min(MAX_COUNT) as i64
 }
 
 /// Tells one batch from every other, on any node.

@@ -67,7 +67,7 @@ impl LastSeen {
                 fallen.insert(id, Seen { units: highest, at });
             }
             *seen = Seen { units: after, at };
-        } else if after > 0 {
+        } else if after > 0 || id.is_endless() {
             let period = periods.entry(period).or_insert_with(|| SeenPeriod::new(count()));
             if period.counts.len() < period.max_keys.div_ceil(SHARDS) {
                 period.counts.insert(id.key, Seen { units: after, at });
@@ -84,7 +84,7 @@ impl LastSeen {
             }
             Op::Take { units, .. } => [left[0].saturating_add(units), 0],
             Op::Clear { .. } => [left[1]; 2],
-            Op::Restore { .. } | Op::Put { .. } => left,
+            Op::Draw { .. } | Op::RaiseTo { .. } | Op::Put { .. } => left,
         };
         self.record(count.id, (before[0], left[0]), (at, at), || count.clone());
         if !matches!(op, Op::Take { .. }) {
@@ -93,10 +93,10 @@ impl LastSeen {
         }
     }
 
-    pub fn units(&self, id: CountId) -> u64 {
+    pub fn units(&self, id: CountId) -> Option<u64> {
         let shard = self.shard(id.key).lock();
         let seen = shard.periods.get(&(id.rule, id.start)).and_then(|it| it.counts.get(&id.key));
-        seen.map_or(0, |seen| seen.units)
+        seen.map(|seen| seen.units)
     }
 
     pub fn live_keys(&self, rule: &Rule, now: Timestamp) -> usize {
@@ -135,7 +135,7 @@ impl LastSeen {
                     let id = CountId { key, ..sample.id };
                     let units = fallen.get(&id).map_or(0, |it| it.units).max(seen.units);
                     if units > 0 {
-                        ops.push(Op::Restore { count: Count { id, ..sample.clone() }, units });
+                        ops.push(Op::RaiseTo { count: Count { id, ..sample.clone() }, units });
                     }
                 }
             }

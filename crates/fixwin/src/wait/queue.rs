@@ -38,7 +38,7 @@ struct Need {
 
 impl Need {
     fn of(charge: &Charge<'_>) -> Self {
-        Self { cost: charge.cost, most_used: charge.limit.saturating_sub(charge.needed()) }
+        Self { cost: charge.cost, most_used: charge.ceiling().saturating_sub(charge.needed()) }
     }
 
     fn fits(self, used: u64) -> bool {

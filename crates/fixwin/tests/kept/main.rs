@@ -5,7 +5,7 @@ mod time;
 
 use std::collections::BTreeMap;
 
-use fixwin::admin::ExportError;
+use fixwin::admin::{ExportError, WhichWindow};
 use fixwin::{Amounts, Engine, Policy, Receipt, Timestamp};
 
 /// Units by user. The row without attributes is under "".
@@ -27,7 +27,8 @@ async fn settle(engine: &Engine, receipt: Option<Receipt>, tokens: u64) {
 }
 
 async fn try_export(engine: &Engine, at: Timestamp) -> Result<Used, ExportError> {
-    let mut export = engine.admin().export(&engine.policy().rules()[0].rule, at).await?;
+    let mut export =
+        engine.admin().export(&engine.policy().rules()[0], WhichWindow::Holding(at)).await?;
     let mut used = Used::new();
     while let Some(rows) = export.next_page().await? {
         for mut row in rows {
@@ -53,7 +54,6 @@ fn keep_is_refused_where_it_cannot_work() {
         ("window: 1m, keep: soon", "not a length of time"),
         ("window: 1m, keep: 1h, sliding: true", "`sliding` or `stagger`"),
         ("window: 1m, keep: 1h, per: ip, stagger: true", "`sliding` or `stagger`"),
-        ("window: 1m, keep: 1h, per: [ip, header.x-api-key]", "values of header.x-api-key"),
     ] {
         let text = format!("rules: [{{ name: kept, limit: 1, {fields} }}]");
         let message = text.parse::<Policy>().unwrap_err().to_string();

@@ -1,6 +1,6 @@
 //! In memory, on virtual time.
 
-use fixwin::admin::ExportError;
+use fixwin::admin::{ExportError, WhichWindow};
 use fixwin::{Backend, Engine, Timestamp, VirtualClock};
 
 use crate::{Used, export, policy, settle, spend, try_export, used};
@@ -40,7 +40,11 @@ async fn window_is_kept_for_as_long_as_the_rule_says() {
     assert_eq!(export(&engine, minute(10)).await.len(), 1501);
 
     let rule = engine.policy().rules()[0].rule.clone();
-    let mut under_way = engine.admin().export(&rule, minute(0)).await.unwrap();
+    let mut under_way = engine
+        .admin()
+        .export(&engine.policy().rules()[0], WhichWindow::Holding(minute(0)))
+        .await
+        .unwrap();
     go_to(&engine, 11);
     assert_eq!(under_way.next_page().await, Err(ExportError::Expired));
     assert_eq!(try_export(&engine, minute(0)).await, Err(ExportError::Expired));

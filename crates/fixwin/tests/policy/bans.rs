@@ -101,7 +101,7 @@ fn top_up_ends_with_its_window() {
     let plan = engine.plan(ANN).unwrap();
     let charge = &plan.charges()[0];
     let change = Change::Extra { counter: Counter::of(charge), extra: 5 };
-    let expires = Some(engine.admin().window_end(charge).as_millis());
+    let expires = Some(engine.admin().window_of(charge).end.as_millis());
     let top_up = Adjustment { expires, ..Adjustment::new(change, engine.store().now()) };
     block_on(engine.admin().adjust(&top_up)).unwrap();
     assert_eq!([9, 10].map(|secs| check_at(&engine, secs, ANN).usages()[0].limit()), [7, 2]);

@@ -1,7 +1,7 @@
 //! Reading and emptying one counter.
 
 use fixwin::admin::Change;
-use fixwin::policy::{Plan, PlannedCharge};
+use fixwin::policy::{CounterKey, Plan, PlannedCharge};
 use fixwin::{Reason, Usage};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use crate::serve::node::Node;
 use crate::serve::observe::counter_fields;
 use crate::serve::openapi::{AdminErrors, BodyErrors};
 use crate::serve::reply::{self, Message, Problem, Reply};
-use crate::serve::wire::{Attributes, UsageBody};
+use crate::serve::wire::{Attributes, UsageBody, hex, rfc3339};
 
 /// One counter: a rule, and the attributes of its key.
 #[derive(Deserialize, ToSchema)]
@@ -60,6 +60,39 @@ pub async fn lookup(node: &Node, body: CounterBody) -> Result<Reply, Problem> {
     Ok(reply::json(StatusCode::OK, &LookupBody { usage, needs }))
 }
 
+/// What a key used on each day.
+#[derive(Serialize, ToSchema)]
+struct HistoryBody {
+    /// From the first day on which it used anything, and at most 100 days back, until today.
+    days: Vec<DayBody>,
+}
+
+/// One day, in the rule's time zone.
+#[derive(Serialize, ToSchema)]
+struct DayBody {
+    /// RFC 3339, in UTC.
+    start: String,
+    used: u64,
+}
+
+/// Read what one key used on each day, under a rule with `keep` and a window longer than a day.
+#[utoipa::path(post, path = "/v1/history", request_body = CounterBody, security(("admin" = [])), responses(
+    (status = 200, description = "The days", body = HistoryBody),
+    (status = 404, description = "The policy has no such rule", body = Message),
+    (status = 503, description = "The store is down", body = Message),
+    BodyErrors, AdminErrors,
+))]
+pub async fn history(node: &Node, body: CounterBody) -> Result<Reply, Problem> {
+    let days = node.engine.admin().history(&body.counter(node)?).await?;
+    let days = days.ok_or_else(|| {
+        Problem::bad_request(
+            "rule: only one with `keep` and a window longer than a day keeps its days",
+        )
+    })?;
+    let days = days.into_iter().map(|(start, used)| DayBody { start: rfc3339(start), used });
+    Ok(reply::json(StatusCode::OK, &HistoryBody { days: days.collect() }))
+}
+
 /// Give one key its whole limit again, lift its ban and forget its offences. Its kept usage stays.
 #[utoipa::path(post, path = "/v1/reset", request_body = CounterBody, security(("admin" = [])), responses(
     (status = 200, description = "Reset. The message says so if `newcomers` still refuses the key", body = Message),
@@ -93,6 +126,15 @@ impl CounterBody {
     /// The counter, at the limit that the policy gives it.
     pub fn counter(&self, node: &Node) -> Result<PlannedCharge, Problem> {
         let rules = Rules::of(node);
+        let mut counter = self.unlabelled_counter(&rules)?;
+        if let CounterKey::Labelled(digest, _) = counter.key {
+            counter.key = listed::find(node, &rules, rules.named(&self.rule)?, digest).key();
+        }
+        Ok(counter)
+    }
+
+    /// As [`counter`](Self::counter), but with no search for the label of a `key`.
+    pub fn unlabelled_counter(&self, rules: &Rules) -> Result<PlannedCharge, Problem> {
         let under = rules.named(&self.rule)?;
         let by_attributes = rules.counter(under, &self.attributes);
         let Some(key) = &self.key else { return by_attributes };
@@ -100,7 +142,7 @@ impl CounterBody {
         // Attributes that name the same key also give it a label, which the node may not know.
         let same = by_attributes.ok().filter(|charge| charge.key.digest() == Some(digest));
         Ok(same.unwrap_or_else(|| {
-            let key = listed::find(node, &rules, under, digest).key();
+            let key = CounterKey::Labelled(digest, hex(digest).into());
             rules.counter_of_key(under.rule, key, &self.attributes)
         }))
     }

@@ -15,7 +15,7 @@ use crate::serve::node::Node;
 use crate::serve::observe::Refusals;
 use crate::serve::openapi::{AdminErrors, BodyErrors};
 use crate::serve::reply::{self, Message, Problem, Reply};
-use crate::serve::wire::Attributes;
+use crate::serve::wire::{Attributes, hex};
 
 const MAX_COUNTERS: usize = 200;
 
@@ -64,6 +64,12 @@ struct CustomerCounter {
     used: Option<u64>,
     /// Epoch seconds, rounded up.
     reset: Option<u64>,
+    /// When the key's window began, in epoch seconds.
+    start: u64,
+    /// What is left of it. Null if the key was never granted any, or the store is down.
+    credit: Option<u64>,
+    /// Whether requests pass over the limit too.
+    soft: bool,
     /// With top-ups. Null if it depends on the attributes in `needs`.
     limit: Option<u64>,
     /// The attributes that are not given, and that overrides look at.
@@ -74,7 +80,7 @@ struct CustomerCounter {
     policy_limit: u64,
     /// The condition of the override that matches.
     override_when: Option<String>,
-    /// The key's own limit and its top-ups.
+    /// The key's own limits, and then its top-ups, credit and billing day.
     adjustments: Vec<AdjustmentBody>,
     ban: Option<AdjustmentBody>,
     /// Whether the key shares a counter with others, because the rule is at `max_keys`.
@@ -195,10 +201,11 @@ impl CustomerCounter {
         let (admin, policy_limit) = (node.engine.admin(), charge.limit);
         let override_when = charge.override_condition();
         let mut source = if override_when.is_some() { "override" } else { "rule" };
-        let now = node.engine.store().now().as_millis();
+        let now = node.engine.store().now();
         let mut adjustments = Vec::new();
         let mut ban = None;
-        for adjustment in admin.adjustments_of(&charge) {
+        for adjustment in admin.adjustments_of(&charge).into_iter().filter(|it| it.is_in_force(now))
+        {
             let body = AdjustmentBody::new(node, &adjustment);
             match adjustment.change {
                 Change::Limit { .. } => {
@@ -206,9 +213,8 @@ impl CustomerCounter {
                     needs.clear();
                     adjustments.insert(0, body);
                 }
-                Change::Extra { .. } => adjustments.push(body),
-                Change::Ban { until, .. } if now < until => ban = Some(body),
-                _ => {}
+                Change::Ban { .. } => ban = Some(body),
+                _ => adjustments.push(body),
             }
         }
         let usage = admin.usage_of(&charge).await;
@@ -219,10 +225,13 @@ impl CustomerCounter {
             shadow: charge.rule().is_shadow(),
             currency: under.rule.currency().map(str::to_owned),
             concurrent: under.rule.is_concurrent(),
-            key: key.map(listed::hex),
+            key: key.map(hex),
             label: charge.key_label(),
             used: usage.map(|usage| usage.used()),
             reset: usage.map(|usage| usage.reset().as_secs_ceil()),
+            start: admin.window_of(&charge).start.as_secs_ceil(),
+            credit: usage.and_then(|usage| usage.credit()),
+            soft: charge.is_soft,
             limit: needs.is_empty().then(|| admin.limit_of(&charge)),
             needs,
             source,

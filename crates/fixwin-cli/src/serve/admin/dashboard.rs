@@ -8,12 +8,11 @@ use fixwin::{Engine, OnStoreError};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::listed;
 use super::rules::SourcedRule;
 use crate::serve::node::Node;
 use crate::serve::observe::{RuleSource, TrackedRule};
 use crate::serve::reply::{self, Reply};
-use crate::serve::wire::UsageBody;
+use crate::serve::wire::{UsageBody, hex};
 
 const MAX_RULES: usize = 50;
 const MAX_KEYS: usize = 8;
@@ -76,7 +75,7 @@ async fn rule_data(engine: &Engine, TrackedRule { source, rule, stats }: &Tracke
         shared = decision.usages().first().map(|usage| UsageBody::new(rule.name(), usage));
     }
     let most_refused = stats.most_refused.lock().top(MAX_KEYS).into_iter().map(|offender| {
-        let key = listed::hex(offender.key);
+        let key = hex(offender.key);
         json!({ "key": key, "label": offender.label, "refused": offender.refused })
     });
     json!({

@@ -8,6 +8,7 @@ use fixwin::policy::{CounterKey, KeyDigest};
 use super::rules::{Rules, SourcedRule};
 use crate::serve::node::Node;
 use crate::serve::reply::Problem;
+use crate::serve::wire::hex;
 
 /// The most keys that one search finds.
 const MAX_FOUND: usize = 50;
@@ -48,7 +49,7 @@ pub fn search<'r>(
         }
     }
     for bans in [true, false] {
-        for adjustment in node.engine.admin().list_adjustments(bans, "", usize::MAX) {
+        for adjustment in node.engine.admin().list_adjustments(bans) {
             if let Some(counter) = adjustment.counter()
                 && let Some(digest) = counter.key
             {
@@ -74,10 +75,6 @@ pub fn find<'r>(
 pub fn is_short_digest(value: &str) -> bool {
     let digits = value.strip_prefix('#').unwrap_or_default();
     digits.len() == 8 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
-}
-
-pub fn hex(digest: KeyDigest) -> String {
-    format!("{:032x}", u128::from_be_bytes(digest))
 }
 
 pub fn parse_digest(hex: &str) -> Result<KeyDigest, Problem> {

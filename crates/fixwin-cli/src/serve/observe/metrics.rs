@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fixwin::policy::Action;
 use fixwin::policy::Plan;
-use fixwin::{Backend, Decision, Observer};
+use fixwin::{Decision, Engine, Observer};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
@@ -30,6 +30,8 @@ pub struct Metrics {
     pub upstream_errors: Counter,
     pub reloads: Tally,
     pub failed_reloads: Tally,
+    pub webhooks_delivered: Tally,
+    pub webhooks_failed: Tally,
     missing_amounts: Counters,
     /// Why the last reload of each path failed, if it did.
     pub reload_errors: Mutex<BTreeMap<PathBuf, String>>,
@@ -47,6 +49,8 @@ impl Metrics {
             upstream_errors: Counter::default(),
             reloads: Tally::default(),
             failed_reloads: Tally::default(),
+            webhooks_delivered: Tally::default(),
+            webhooks_failed: Tally::default(),
             missing_amounts: Counters::default(),
             reload_errors: Mutex::default(),
             recent_refusals: Mutex::default(),
@@ -84,7 +88,8 @@ fn meter_label(name: &str) -> Labels {
 }
 
 /// The registry is built for each scrape, so a rule that is gone leaves no series behind.
-pub fn exposition(metrics: &Metrics, store: &Backend, log: Option<&DecisionLog>) -> String {
+pub fn exposition(metrics: &Metrics, engine: &Engine, log: Option<&DecisionLog>) -> String {
+    let store = engine.store();
     let mut registry = Registry::with_prefix("fixwin");
     let requests: Counters = add(&mut registry, "requests", "Decisions, by outcome");
     let decisions: Counters =
@@ -102,6 +107,9 @@ pub fn exposition(metrics: &Metrics, store: &Backend, log: Option<&DecisionLog>)
     let missing_amounts: Counters =
         add(&mut registry, "missing_amounts", "Responses in which the proxy found no amount");
 
+    let webhooks: Counters =
+        add(&mut registry, "webhooks", "Attempts to deliver an event, by outcome");
+
     let set = |family: &Counters, labels: Labels, tally: &Tally| {
         family.get_or_create(&labels).inc_by(tally.get())
     };
@@ -110,6 +118,8 @@ pub fn exposition(metrics: &Metrics, store: &Backend, log: Option<&DecisionLog>)
     set(&requests, vec![outcome("refused")], &metrics.refused);
     set(&reloads, vec![outcome("loaded")], &metrics.reloads);
     set(&reloads, vec![outcome("failed")], &metrics.failed_reloads);
+    set(&webhooks, vec![outcome("delivered")], &metrics.webhooks_delivered);
+    set(&webhooks, vec![outcome("failed")], &metrics.webhooks_failed);
     let rules = metrics.rules.all();
     for TrackedRule { rule, stats, .. } in rules.iter() {
         let name = || ("rule", rule.label().to_owned());
@@ -132,6 +142,10 @@ pub fn exposition(metrics: &Metrics, store: &Backend, log: Option<&DecisionLog>)
     registry.register("store_up", "Whether the store answers", ConstGauge::new(i64::from(is_up)));
     let unsent = ConstGauge::new(store.unsent() as i64);
     registry.register("unsent_changes", "Changes that the store has not got yet", unsent);
+    let waiting = ConstGauge::new(engine.waiting_events() as i64);
+    registry.register("waiting_events", "Events that no node has delivered yet", waiting);
+    let dropped = ConstCounter::new(engine.dropped_events());
+    registry.register("dropped_events", "Events that were not delivered within a day", dropped);
     registry.register(
         "last_reload_successful",
         "Whether the rules in force are those that the files hold",

@@ -41,5 +41,9 @@ pub async fn report(engine: &Engine, policy: &Policy, all: &Plan, request: &Head
 }
 
 fn resource(usage: &Usage) -> Value {
-    json!({ "limit": usage.limit(), "used": usage.used(), "remaining": usage.remaining(), "reset": usage.reset().as_secs_ceil() })
+    let mut resource = json!({ "limit": usage.limit(), "used": usage.used(), "remaining": usage.remaining(), "reset": usage.reset().as_secs_ceil() });
+    if let Some(credit) = usage.credit() {
+        resource["credit"] = credit.into();
+    }
+    resource
 }

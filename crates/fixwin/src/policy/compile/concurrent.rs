@@ -20,6 +20,7 @@ pub fn limit(entry: &RuleEntry, cap: &Text) -> Result<Limit, Mistake> {
         ("limit", entry.limit.is_some()),
         ("window", entry.window.is_some()),
         ("timezone", entry.timezone.is_some()),
+        ("starts_on", entry.starts_on.is_some()),
         ("cost", entry.cost.is_some()),
         ("meter", entry.meter.is_some()),
         ("ban", entry.ban.is_some()),

@@ -2,7 +2,7 @@
 
 use super::values::read;
 use crate::policy::file::RuleEntry;
-use crate::policy::key::Shown;
+
 use crate::policy::number::{self, grouped};
 use crate::policy::rule::PolicyRule;
 use crate::policy::yaml::Mistake;
@@ -10,7 +10,7 @@ use crate::rule::Shape;
 
 const MAX_WINDOWS: u32 = 1000;
 
-/// The rule must have its key and its remedies already.
+/// The rule must have its remedies already.
 pub fn apply(entry: &RuleEntry, mut rule: PolicyRule) -> Result<PolicyRule, Mistake> {
     let Some(written) = &entry.keep else { return Ok(rule) };
     let keep = read(written, "keep", number::duration)?;
@@ -22,12 +22,6 @@ pub fn apply(entry: &RuleEntry, mut rule: PolicyRule) -> Result<PolicyRule, Mist
     }
     if rule.rule.shape != Shape::Aligned {
         return mistake("under `sliding` or `stagger`, keys have no windows in common to keep");
-    }
-    if let Some(secret) = rule.key_parts.iter().find(|part| part.shown != Shown::AsText) {
-        let name = &secret.name;
-        return mistake(&format!(
-            "this stores the values of {name}; if they are no secret, add it to the top-level `show`"
-        ));
     }
     rule.rule.keep = Some(keep);
     Ok(rule)

@@ -5,6 +5,7 @@
 //! 2. Read it in `Compiler::top_level` below, or in `Compiler::rule` in `rule.rs`.
 //! 3. Put it into words in `describe.rs`. A reload compares those words to name the changed rules.
 
+mod billing;
 mod client;
 mod concurrent;
 mod condition;

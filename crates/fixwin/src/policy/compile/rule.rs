@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::values::{each, one_of, read, whole};
-use super::{Compiler, ON_STORE_ERROR, concurrent, keep, lease, remedies};
+use super::{Compiler, ON_STORE_ERROR, billing, concurrent, keep, lease, remedies};
 use crate::policy::condition::Effect;
 use crate::policy::file::{OverrideEntry, RuleEntry};
 use crate::policy::first_match::FirstMatch;
@@ -49,12 +49,13 @@ impl Compiler {
         if let Some(unless) = &entry.unless {
             rule.unless = Some(self.condition(unless, "unless", Effect::Loosens)?);
         }
+        rule.is_soft = entry.soft.as_ref().is_some_and(|soft| soft.value);
         if let Some(overrides) = &entry.overrides {
-            rule.overrides = self.overrides(overrides, own_amount, currency.as_deref())?;
+            rule.overrides = self.overrides(overrides, &rule, currency.as_deref())?;
         }
         if let Some(cost) = &entry.cost {
             rule.cost = whole(cost, "cost", 1..=Limit::MAX_AMOUNT)?;
-            if own_amount > 0 && rule.cost > own_amount {
+            if own_amount > 0 && rule.cost > own_amount && !rule.is_soft {
                 let cause =
                     format!("the cost of rule {name} is above its limit, so no request can pass");
                 self.warnings.push(Mistake::new(cost, "cost", cause));
@@ -97,7 +98,7 @@ impl Compiler {
             rule.refusal = Some(self.refusal(refusal)?.into());
         }
         let rule = keep::apply(entry, lease::apply(entry, remedies::apply(entry, rule)?)?)?;
-        let mut rule = concurrent::apply(entry, rule)?;
+        let mut rule = billing::apply(entry, concurrent::apply(entry, rule)?)?;
         if !rule.ban.is_empty() && !rule.free_statuses.is_empty() {
             rule.failures = Some(rule.rule.companion("failures", rule.rule.limit().clone()));
         }
@@ -130,14 +131,30 @@ impl Compiler {
     fn overrides(
         &mut self,
         entries: &[OverrideEntry],
-        own_amount: u64,
+        rule: &PolicyRule,
         currency: Option<&str>,
     ) -> Result<FirstMatch<Override>, Mistake> {
         let mut overrides = FirstMatch::default();
         let mut lines_by_condition = HashMap::new();
         for entry in entries {
-            let limit = read(&entry.limit, "limit", |it| number::amount(it, currency))?;
-            let effect = if limit < own_amount { Effect::Tightens } else { Effect::Loosens };
+            let own_amount = rule.rule.limit().amount();
+            let limit = match (&entry.limit, &entry.soft) {
+                (Some(limit), _) => read(limit, "limit", |it| number::amount(it, currency))?,
+                (None, Some(_)) => own_amount,
+                (None, None) => {
+                    let cause = "this is missing; an override has `limit`, `soft` or both";
+                    return Err(Mistake::on_line(
+                        entry.when.referenced.line() as usize,
+                        format!("limit: {cause}"),
+                    ));
+                }
+            };
+            let is_soft = entry.soft.as_ref().map_or(rule.is_soft, |soft| soft.value);
+            let effect = if (is_soft, limit) < (rule.is_soft, own_amount) {
+                Effect::Tightens
+            } else {
+                Effect::Loosens
+            };
             let when = self.condition(&entry.when, "when", effect)?;
 
             // With `when: *alias`, this is the override's own line and not the anchor's.
@@ -149,7 +166,7 @@ impl Compiler {
                 );
                 self.warnings.push(Mistake::on_line(line, message));
             }
-            overrides.push(Override { when, limit });
+            overrides.push(Override { when, limit, is_soft });
         }
         Ok(overrides)
     }
@@ -190,6 +207,9 @@ fn limit(entry: &RuleEntry, currency: Option<&str>) -> Result<Limit, Mistake> {
     let mut window = read(window, "window", str::parse::<Window>)?;
     if let Some(zone) = &entry.timezone {
         window = read(zone, "timezone", |zone| window.in_timezone(zone))?;
+    }
+    if let Some(day) = &entry.starts_on {
+        window = read(day, "starts_on", |day| window.starting_on(day.parse()?))?;
     }
     Limit::new(amount, window).map_err(|cause| Mistake::new(limit, "limit", cause))
 }

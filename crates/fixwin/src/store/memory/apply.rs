@@ -10,9 +10,10 @@ use futures_util::future::{FutureExt, ready};
 use super::counters::Periods;
 use super::table::{self, Table as CountTable};
 use super::{InMemory, MemoryStore};
+use crate::charge::OwnedCharge;
 use crate::steady_clock::RawTime;
 use crate::store::Mode;
-use crate::store::change::{Batch, Count, Op, SHARED_BATCH_MEMORY};
+use crate::store::change::{Batch, Count, MAX_COUNT, Op, SHARED_BATCH_MEMORY};
 use crate::store::interface::{Reply, Store};
 use crate::store::last_seen::LastSeen;
 use crate::store::rows::{Cursor, Page, Row, Table};
@@ -54,12 +55,17 @@ impl MemoryStore {
             return Ok(());
         }
         for op in &batch.ops {
+            if let Op::Draw { counts, limits, units } = op {
+                Op::draw(*units, *limits, |index, units, most| {
+                    self.raise(&counts[index], units, most)
+                });
+            }
             let mut taken = 0;
-            for Count { id, expires, counter, .. } in op.counts() {
+            for count @ Count { id, counter, .. } in op.counts() {
                 let Some(counter) = counter.as_ref().map(|it| it.charge()) else { continue };
                 let to_aside = match *op {
                     Op::Add { units: units @ 0.., .. } => {
-                        self.raise(&counter, id.start, units.unsigned_abs(), *expires);
+                        self.raise(count, units.unsigned_abs(), MAX_COUNT);
                         0
                     }
                     Op::Add { units, .. } => {
@@ -70,7 +76,11 @@ impl MemoryStore {
                         0
                     }
                     Op::Clear { .. } => self.lower(&counter, id.start, u64::MAX).cast_signed(),
-                    Op::Restore { .. } | Op::Put { .. } => 0,
+                    Op::RaiseTo { units, .. } => {
+                        self.raise(count, units, units.min(MAX_COUNT));
+                        0
+                    }
+                    Op::Draw { .. } | Op::Put { .. } => 0,
                 };
                 changed(&counter, id.start);
                 // Memory gets a charge before its correction, so only a bill needs an aside.
@@ -79,7 +89,14 @@ impl MemoryStore {
                     let aside = Charge::new(&rule, counter.key);
                     match to_aside {
                         ..0 => drop(self.lower(&aside, id.start, to_aside.unsigned_abs())),
-                        0.. => self.raise(&aside, id.start, to_aside.unsigned_abs(), *expires),
+                        0.. => {
+                            let counter = Some(OwnedCharge::of(&aside).into());
+                            self.raise(
+                                &Count { counter, ..*count },
+                                to_aside.unsigned_abs(),
+                                MAX_COUNT,
+                            );
+                        }
                     }
                     changed(&aside, id.start);
                 }
@@ -108,8 +125,11 @@ impl MemoryStore {
         Ok(is_new)
     }
 
-    /// Adds `units` whatever the limit is, and makes the count live until it `expires`.
-    fn raise(&self, counter: &Charge<'_>, start: Timestamp, units: u64, expires: Timestamp) {
+    /// Adds what fits of `units` under `ceiling`, and says how many did. The count then lives until it
+    /// `expires`.
+    fn raise(&self, count: &Count, units: u64, ceiling: u64) -> u64 {
+        let Some(counter) = &count.counter.as_ref().map(|it| it.charge()) else { return 0 };
+        let (start, expires) = (count.id.start, count.expires);
         self.with_counters(counter, |counters, place| {
             // This may be the first to meet a window, and one far ahead of its rule's clock is dropped.
             let (clock, began) = (&counters.state.clock, place.schedule.real_time(start));
@@ -122,11 +142,14 @@ impl MemoryStore {
             }
             // A kept key gets a count even for nothing, so that `max_keys` bounds the keys that are
             // listed. Under `newcomers` that would make the key known for free.
-            if units > 0 || (counter.rule.keep.is_some() && counter.newcomers().is_none()) {
-                let count = counters.open(place, start);
-                count.add(units.min((Limit::MAX_AMOUNT + 1).saturating_sub(count.units())));
+            if units == 0 && (counter.rule.keep.is_none() || counter.newcomers().is_some()) {
+                return 0;
             }
-        });
+            let count = counters.open(place, start);
+            let fitting = units.min(ceiling.saturating_sub(count.units()));
+            count.add(fitting);
+            fitting
+        })
     }
 
     /// Returns how many of `units` there were to take.

@@ -35,13 +35,13 @@ use self::following::Progress;
 use self::leasing::Leasing;
 use self::outbox::{MAX_BATCHES, Outbox, Position};
 use super::Mode;
-use super::change::{Batch, Count, CountId, Digest, Op};
+use super::change::{Batch, Count, CountId, Digest, MAX_COUNT, Op};
 use super::feed::Feed;
 use super::interface::{MARK_LIFE, Mark, Remote, Store};
 use super::last_seen::LastSeen;
 use super::rows::{Row, Table};
 use super::shelf::Shelf;
-use crate::charge::Role;
+use crate::charge::{Link, Role};
 use crate::judge::{judge, record_spent};
 use crate::schedule::Schedule;
 use crate::steady_clock::SteadyTime;
@@ -210,8 +210,9 @@ impl Resilient {
         let now = self.store.now();
         let choice = |charge: &Charge<'_>| charge.rule.on_store_error.unwrap_or(default);
         // A cost above the limit is refused whatever the count is, so that needs no store.
-        let can_never_pass =
-            |charge: &Charge<'_>| charge.role == Role::Required && charge.needed() > charge.limit;
+        let can_never_pass = |it: &Charge<'_>| {
+            (it.role, it.link) == (Role::Required, Link::Alone) && it.needed() > it.ceiling()
+        };
         let mut outbox = self.outbox.lock();
         let refuses = |charge: &Charge<'_>| match choice(charge) {
             _ if charge.role == Role::Shadow => false,
@@ -235,6 +236,10 @@ impl Resilient {
             }
         }
         let mut local = self.judge_locally(&outbox, &counted.charges, now);
+        if !local.is_allowed() && local.usages().iter().any(|usage| usage.used() > MAX_COUNT) {
+            // It might pass, by a count that only the store knows.
+            return Decision::uncounted(false, now).because(Reason::StoreDown);
+        }
         if mode == Mode::Spend && local.is_allowed() {
             record_spent(&counted.charges[..], local.usages_mut());
             self.queue_spent(&mut outbox, &counted.charges, &local, 1);
@@ -262,7 +267,7 @@ impl Resilient {
     fn known(&self, id: CountId, counter: Option<&Charge<'_>>) -> u64 {
         match counter.and_then(|counter| Some((self.store.memory(counter.rule)?, counter))) {
             Some((memory, counter)) => memory.units(counter, id.start),
-            None => self.last_seen.units(id),
+            None => self.last_seen.units(id).unwrap_or_else(|| assumed(id)),
         }
     }
 
@@ -588,6 +593,12 @@ impl Resilient {
         }
         sent
     }
+}
+
+/// What a node takes a count to be that it has never seen. A window starts empty. An endless count may
+/// hold years, so it is taken to be above every limit.
+fn assumed(id: CountId) -> u64 {
+    if id.is_endless() { u64::MAX / 2 } else { 0 }
 }
 
 fn restoring() -> StoreError {

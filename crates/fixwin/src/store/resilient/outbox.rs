@@ -56,7 +56,7 @@ impl Outbox {
             shelf,
         };
         for (number, batch) in numbered.collect::<BTreeMap<_, _>>() {
-            outbox.foresee(&batch, |_| 0);
+            outbox.foresee(&batch, |count| super::assumed(count.id));
             outbox.waiting.insert((batch.key, number), Waiting { batch, may_have_arrived: true });
             outbox.next_number = number + 1;
         }
@@ -128,7 +128,7 @@ impl Outbox {
         for (position, waiting) in self.waiting.range_mut((key, 0)..=(key, u64::MAX)).take(most) {
             let commutes = waiting.batch.ops.iter().all(|op| match op {
                 Op::Put { row } => rows.insert((row.table, row.key.clone())),
-                op => matches!(op, Op::Add { .. }),
+                op => matches!(op, Op::Add { .. } | Op::Draw { .. } | Op::RaiseTo { .. }),
             });
             if commutes || next.is_empty() {
                 waiting.may_have_arrived = true;
@@ -172,20 +172,28 @@ impl Outbox {
             return false;
         }
         for op in &batch.ops {
-            let mut taken = 0;
-            for count in op.counts() {
+            let mut change = |count: &Count, change: &dyn Fn(u64) -> u64| {
                 let start = || Outlook { units: known(count), needed_until: count.needed_until };
                 let held = &mut self.outlook.entry(count.id).or_insert_with(start).units;
-                match *op {
-                    Op::Add { units, .. } => *held = held.saturating_add_signed(units),
-                    Op::Take { units, .. } => {
-                        let part = (units - taken).min(*held);
-                        *held -= part;
-                        taken += part;
-                    }
-                    Op::Clear { .. } => *held = 0,
-                    Op::Restore { .. } | Op::Put { .. } => {}
+                let after = change(*held);
+                std::mem::replace(held, after).abs_diff(after)
+            };
+            match op {
+                Op::Add { count, units } => {
+                    _ = change(count, &|it| it.saturating_add_signed(*units))
                 }
+                Op::Take { counts, units } => {
+                    let take = |left, count| left - change(count, &|it| it.saturating_sub(left));
+                    counts.iter().fold(*units, take);
+                }
+                Op::Draw { counts, limits, units } => {
+                    Op::draw(*units, *limits, |index, units, most| {
+                        change(&counts[index], &|it| it + units.min(most.saturating_sub(it)))
+                    })
+                }
+                Op::Clear { count } => _ = change(count, &|_| 0),
+                Op::RaiseTo { count, units } => _ = change(count, &|it| it.max(*units)),
+                Op::Put { .. } => {}
             }
         }
         true

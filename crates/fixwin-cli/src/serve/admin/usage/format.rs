@@ -10,6 +10,8 @@ use fixwin::policy::PolicyRule;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::serve::wire::{hex, rfc3339};
+
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
@@ -22,21 +24,47 @@ pub enum Format {
 #[derive(Serialize, ToSchema)]
 pub struct UsageExport {
     rule: String,
-    /// RFC 3339, in UTC.
+    /// That of the rule's own window, as RFC 3339 in UTC.
     start: String,
     /// The first instant after the window.
     end: String,
-    /// In no particular order. A key that used nothing is left out.
+    /// In no particular order, except with `top`. A key that used nothing is left out.
     keys: Vec<UsageRow<'static>>,
 }
 
 /// What one key used.
 #[derive(Serialize, ToSchema)]
-struct UsageRow<'a> {
-    /// Empty in one last row, for the units that belong to no known key.
+pub struct UsageRow<'a> {
+    /// A secret is a digest. They are empty for the units that belong to no known key.
     #[schema(value_type = BTreeMap<String, String>)]
     attributes: &'a BTreeMap<String, String>,
+    /// The key's digest, which the admin routes take instead of attributes.
+    key: Option<String>,
     used: u64,
+    /// The highest that one of the key's requests met. Null if that was not recorded.
+    limit: Option<u64>,
+    /// The part of `used` that neither the limit nor credit covers.
+    over: u64,
+    /// The part of `used` that credit paid for.
+    from_credit: u64,
+    /// That of the key's own window.
+    start: String,
+    end: String,
+}
+
+impl<'a> UsageRow<'a> {
+    pub fn of(usage: &'a KeyUsage) -> Self {
+        Self {
+            attributes: &usage.attributes,
+            key: usage.key.map(hex),
+            used: usage.used,
+            limit: usage.limit,
+            over: usage.over(),
+            from_credit: usage.from_credit,
+            start: rfc3339(usage.window.start),
+            end: rfc3339(usage.window.end),
+        }
+    }
 }
 
 /// Closes `keys`, and then the whole.
@@ -104,8 +132,7 @@ impl Document {
         for (index, row) in rows.iter().enumerate() {
             let is_first = index == 0 && !self.has_begun;
             text.extend(if is_first { "\n" } else { ",\n" }.bytes());
-            let row = UsageRow { attributes: &row.attributes, used: row.used };
-            let _ = serde_json::to_writer(&mut text, &row);
+            let _ = serde_json::to_writer(&mut text, &UsageRow::of(row));
         }
         text
     }
@@ -117,14 +144,23 @@ impl Document {
             for column in &self.columns {
                 let _ = writer.write_field(as_text(column).as_bytes());
             }
-            let _ = writer.write_record(["used", "start", "end"]);
+            let _ = writer.write_record(["used", "start", "end", "limit", "over", "from_credit"]);
         }
         for row in rows {
             for column in &self.columns {
                 let value = row.attributes.get(column).map_or("", String::as_str);
                 let _ = writer.write_field(as_text(value).as_bytes());
             }
-            let _ = writer.write_record([&row.used.to_string(), &self.head.start, &self.head.end]);
+            let UsageRow { used, start, end, limit, over, from_credit, .. } = UsageRow::of(row);
+            let limit = limit.map(|limit| limit.to_string()).unwrap_or_default();
+            let _ = writer.write_record([
+                used.to_string(),
+                start,
+                end,
+                limit,
+                over.to_string(),
+                from_credit.to_string(),
+            ]);
         }
         writer.into_inner().unwrap_or_default()
     }
@@ -137,9 +173,4 @@ fn as_text(value: &str) -> Cow<'_, str> {
         "=+-@＝＋－＠'".contains(first) || first.is_whitespace() || first.is_control()
     };
     if value.starts_with(is_risky) { format!("'{value}").into() } else { value.into() }
-}
-
-fn rfc3339(instant: Timestamp) -> String {
-    let millis = instant.as_millis().cast_signed();
-    jiff::Timestamp::from_millisecond(millis).unwrap_or(jiff::Timestamp::MAX).to_string()
 }

@@ -2,12 +2,14 @@
 
 mod format;
 mod query;
+mod top;
 
 use bytes::Bytes;
 use fixwin::admin::{Export, ExportError};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE};
 use http::{Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Either, StreamBody};
 use hyper::body::Frame;
 
@@ -18,7 +20,9 @@ use crate::serve::openapi::AdminErrors;
 use crate::serve::reply::{AnyReply, Message, Problem};
 use crate::serve::request::parse_query;
 
-/// Download what each key used in one window of a rule that has `keep`.
+const MAX_TOP: usize = 1000;
+
+/// Download what each key used in one of its windows, under a rule that has `keep`.
 ///
 /// The response is streamed. If the store fails on the way, it is aborted.
 #[utoipa::path(get, path = "/v1/usage", security(("admin" = [])), params(
@@ -26,6 +30,8 @@ use crate::serve::request::parse_query;
     ("window" = Option<String>, Query,
      description = "current (the default), previous, or an instant in the window: RFC 3339 or epoch seconds"),
     ("format" = Option<String>, Query, description = "json (the default) or csv"),
+    ("top" = Option<u64>, Query, description = "Only this many keys, from the heaviest down", minimum = 1, maximum = 1000),
+    ("by" = Option<String>, Query, description = "With top: used (the default), or share of the limit"),
 ), responses(
     (status = 200, description = "The usage", content((UsageExport = "application/json"), (String = "text/csv"))),
     (status = 400, description = "The message names the bad parameter", body = Message),
@@ -42,25 +48,25 @@ pub async fn export(node: &Node, query: &str) -> Result<AnyReply, Problem> {
     let rule = node.engine.policy().rule(name).cloned().or_else(retired).ok_or_else(|| {
         Problem::new(StatusCode::NOT_FOUND, format!("rule: the policy has none named {name:?}"))
     })?;
-    let at = query.window.instant(rule.rule.limit().window(), node.engine.store().now());
-    let export = node.engine.admin().export(&rule.rule, at).await?;
-    let document = Document::new(query.format, &rule, export.window());
+    if query.top.map_or(query.by.is_some(), |top| !(1..=MAX_TOP).contains(&top)) {
+        return Err(Problem::bad_request(format!(
+            "top: give a number of keys from 1 to {MAX_TOP}"
+        )));
+    }
+    let export = node.engine.admin().export(&rule, query.window.0).await?;
+    let mut document = Document::new(query.format, &rule, export.window());
     let head = Response::builder()
         .header(CONTENT_TYPE, document.content_type())
         .header(CONTENT_DISPOSITION, format!("attachment; filename=\"{}\"", document.file_name()))
         .header(CACHE_CONTROL, "no-store");
 
-    // The first page is read before the status is sent, so that most failures get a message.
-    let mut download = Download { export, document: Some(document) };
-    let first = download.next_part().await?;
-    let rest = stream::try_unfold(download, |mut download| async move {
-        Ok::<_, ExportError>(download.next_part().await?.map(|part| (part, download)))
-    });
-    let parts = stream::iter(first.map(Ok)).chain(rest);
-    let parts =
-        parts.inspect_err(|error| tracing::warn!("an export of usage was aborted: {error}"));
-    let body = StreamBody::new(parts.map_ok(Frame::data)).boxed_unsync();
-    head.body(Either::Right(body))
+    let body = if let Some(count) = query.top {
+        let rows = document.rows(&top::of(export, count, query.by.unwrap_or_default()).await?);
+        Either::Left([rows, document.end()].concat().into())
+    } else {
+        Either::Right(Download { export, document: Some(document) }.into_body().await?)
+    };
+    head.body(body)
         .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }
 
@@ -71,6 +77,18 @@ struct Download {
 }
 
 impl Download {
+    /// The first page is read before the status is sent, so that most failures get a message.
+    async fn into_body(mut self) -> Result<UnsyncBoxBody<Bytes, ExportError>, ExportError> {
+        let first = self.next_part().await?;
+        let rest = stream::try_unfold(self, |mut download| async move {
+            Ok::<_, ExportError>(download.next_part().await?.map(|part| (part, download)))
+        });
+        let parts = stream::iter(first.map(Ok)).chain(rest);
+        let parts =
+            parts.inspect_err(|error| tracing::warn!("an export of usage was aborted: {error}"));
+        Ok(StreamBody::new(parts.map_ok(Frame::data)).boxed_unsync())
+    }
+
     async fn next_part(&mut self) -> Result<Option<Bytes>, ExportError> {
         let text = match self.export.next_page().await? {
             Some(rows) => self.document.as_mut().map(|document| document.rows(&rows)),

@@ -1,9 +1,11 @@
 //! Which usage is asked for.
 
-use fixwin::{Timestamp, Window};
+use fixwin::Timestamp;
+use fixwin::admin::WhichWindow;
 use serde::Deserialize;
 
 use super::format::Format;
+use super::top::By;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -13,17 +15,14 @@ pub struct Query {
     pub window: Which,
     #[serde(default)]
     pub format: Format,
+    pub top: Option<usize>,
+    pub by: Option<By>,
 }
 
-/// One of a rule's windows.
+/// One of each key's windows.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "String")]
-pub enum Which {
-    #[default]
-    Current,
-    Previous,
-    Holding(Timestamp),
-}
+pub struct Which(pub WhichWindow);
 
 impl TryFrom<String> for Which {
     type Error = &'static str;
@@ -32,27 +31,16 @@ impl TryFrom<String> for Which {
         const ADVICE: &str = "write current, previous, epoch seconds, or an instant such as \
                               2026-11-15T00:00:00Z; in a URL, + is written %2B";
         match text.as_str() {
-            "current" => Ok(Self::Current),
-            "previous" => Ok(Self::Previous),
-            _ if let Ok(secs) = text.parse() => Ok(Self::Holding(Timestamp::from_secs(secs))),
+            "current" => Ok(Self(WhichWindow::Current)),
+            "previous" => Ok(Self(WhichWindow::Previous)),
+            _ if let Ok(secs) = text.parse() => {
+                Ok(Self(WhichWindow::Holding(Timestamp::from_secs(secs))))
+            }
             _ => {
                 let instant: jiff::Timestamp = text.parse().map_err(|_| ADVICE)?;
                 let millis = u64::try_from(instant.as_millisecond()).map_err(|_| ADVICE)?;
-                Ok(Self::Holding(Timestamp::from_millis(millis)))
+                Ok(Self(WhichWindow::Holding(Timestamp::from_millis(millis))))
             }
-        }
-    }
-}
-
-impl Which {
-    /// An instant in this window.
-    pub fn instant(self, window: &Window, now: Timestamp) -> Timestamp {
-        match self {
-            Self::Current => now,
-            Self::Previous => {
-                Timestamp::from_millis(window.bounds(now).start.as_millis().saturating_sub(1))
-            }
-            Self::Holding(instant) => instant,
         }
     }
 }

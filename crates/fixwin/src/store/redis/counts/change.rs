@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 use super::Counts;
-use crate::store::change::{Batch, Op, signed};
+use crate::charge::Link;
+use crate::store::change::{Batch, Count, MAX_COUNT, Op, signed};
 use crate::store::last_seen::LastSeen;
 use crate::store::redis::script::counter_key::RedisKey;
 use crate::store::redis::script::job::{
@@ -30,8 +31,8 @@ impl Counts {
         let (now, key) = (clock.now(), RedisKey::marker(batch.key, batch.id));
         let marker =
             (!batch.memory.is_zero()).then(|| Marker { key, ttl_secs: ttl_secs(batch.memory) });
-        let (ops, entries): (Vec<_>, Vec<_>) =
-            batch.ops.iter().filter_map(|op| Some((op, entry_for(op, now)?))).unzip();
+        let (changes, entries): (Vec<_>, Vec<_>) =
+            batch.ops.iter().flat_map(|op| entries_for(op, now)).unzip();
         if entries.is_empty() {
             return Ok(());
         }
@@ -43,10 +44,10 @@ impl Counts {
             }
         };
         let Some(last_seen) = last_seen else { return Ok(()) };
-        for (op, left) in ops.into_iter().zip(replies) {
+        for ((op, counts), left) in changes.into_iter().zip(replies) {
             let aside = left.others.first().copied().unwrap_or(0);
             let units = std::iter::once(left.count).chain(left.others);
-            for (count, units) in op.counts().iter().zip(units) {
+            for (count, units) in counts.iter().zip(units) {
                 last_seen.record_change(op, count, [units, aside], now);
             }
         }
@@ -96,21 +97,32 @@ impl Counts {
     }
 }
 
-/// `None` if `op` changes no count.
-fn entry_for(op: &Op, now: Timestamp) -> Option<Entry> {
-    let (count, later) = op.counts().split_first()?;
-    let aside = || vec![count.id.aside().into()];
-    let (change, units, others) = match *op {
-        Op::Add { units, .. } => (Change::Add, units, aside()),
-        Op::Clear { .. } => (Change::Clear, 0, aside()),
-        Op::Restore { units, .. } => (Change::Restore, signed(units), aside()),
-        Op::Take { units, .. } => {
-            (Change::Take, signed(units), later.iter().map(|it| it.id.into()).collect())
-        }
-        Op::Put { .. } => return None,
-    };
-    let params = Params::for_change(change, units, ttl_secs(count.expires.since(now)));
-    Some(Entry { others, ..Entry::plain(count.id.into(), params) })
+/// The entries that make `op`, each with the counts that it changes.
+fn entries_for(op: &Op, now: Timestamp) -> impl Iterator<Item = ((&Op, &[Count]), Entry)> {
+    let is_take = matches!(op, Op::Take { .. });
+    let per_entry = op.counts().chunks(if is_take { usize::MAX } else { 1 });
+    per_entry.enumerate().map(move |(index, counts)| {
+        let count = &counts[0];
+        let params =
+            |change, units| Params::for_change(change, units, ttl_secs(count.expires.since(now)));
+        let params = match *op {
+            Op::Add { units, .. } => params(Change::Add, units),
+            Op::Take { units, .. } => params(Change::Take, signed(units)),
+            Op::RaiseTo { units, .. } => params(Change::RaiseTo, signed(units)),
+            Op::Draw { limits, units, .. } => Params {
+                limit: limits.get(index).copied().unwrap_or(MAX_COUNT),
+                link: if index == 0 { Link::Draws } else { Link::Reserve },
+                ..params(Change::Add, signed(units))
+            },
+            // A `Put` has no counts.
+            Op::Clear { .. } | Op::Put { .. } => params(Change::Clear, 0),
+        };
+        let others = match is_take {
+            true => counts[1..].iter().map(|later| later.id.into()).collect(),
+            false => vec![count.id.aside().into()],
+        };
+        ((op, counts), Entry { others, ..Entry::plain(count.id.into(), params) })
+    })
 }
 
 /// A check that timed out has been decided without Redis, and a node that counted it will add it

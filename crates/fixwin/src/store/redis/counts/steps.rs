@@ -71,7 +71,8 @@ impl Steps<'_> {
         if self.newcomer_slots.contains_key(&owner) {
             return Ok(true);
         }
-        let can_fit = entry.params.cost.unsigned_abs() <= entry.params.limit;
+        let can_fit =
+            entry.params.is_soft || entry.params.cost.unsigned_abs() <= entry.params.limit;
         let is_taken = can_fit
             && self.submit_one(Operation::Peek, entry).await?.is_new
             && self.submit_one(Operation::Spend, charge.clone()).await?.accepted;
@@ -153,7 +154,7 @@ impl Steps<'_> {
                 self.newcomer_slots.remove(&entry.key);
             }
         }
-        reversal.to_undo.extend(self.newcomer_slots.values().map(Entry::reversed));
+        reversal.to_undo.extend(self.newcomer_slots.values().map(|slot| slot.reversed(1)));
         self.store.take_back(reversal).await;
     }
 

@@ -6,11 +6,12 @@ use redis::{Cmd, ErrorKind, RedisResult, Script, ServerErrorKind};
 
 use super::clock::RedisClock;
 use super::job::{
-    Change, Entry, EntryReply, Failure, Job, Operation, Outcome, Redirect, TOLERANCE_SECS,
+    Change, Entry, EntryReply, Failure, Job, Operation, Outcome, Params, PerEntry, Redirect,
+    TOLERANCE_SECS,
 };
 use crate::RedisOptions;
 use crate::Timestamp;
-use crate::charge::Role;
+use crate::charge::{Link, Role};
 use crate::store::redis::net::dialer::ServerConnection;
 
 /// The seconds and microseconds of the time, and the 1 that says that the call was run.
@@ -78,7 +79,9 @@ pub(crate) async fn run(
     let mut numbers = numbers.iter().copied();
     let done = |job: &Job| {
         let replies = job.entries.iter().map(|entry| entry_reply(entry, &mut numbers));
-        Outcome::Done(Ok(replies.collect()))
+        let mut replies: PerEntry<_> = replies.collect();
+        job.note_spent(&mut replies);
+        Outcome::Done(Ok(replies))
     };
     let mut outcomes: Vec<_> = jobs.iter().map(done).collect();
     for handed_back in numbers.map(|position| position as usize).filter(|it| *it < jobs.len()) {
@@ -95,6 +98,7 @@ fn entry_reply(entry: &Entry, numbers: &mut impl Iterator<Item = u64>) -> EntryR
     EntryReply {
         count: own / FLAG_RANGE,
         accepted: own & ACCEPTED != 0,
+        spent: 0,
         is_new: own & NEW != 0,
         existed: own & EXISTED != 0,
         others,
@@ -141,11 +145,7 @@ fn command(
             .arg(marker.map_or(0, |marker| marker.ttl_secs))
             .arg(entries.len());
         for entry @ Entry { params, .. } in entries {
-            command
-                .arg(params.limit)
-                .arg(params.cost)
-                .arg(params.ttl_secs)
-                .arg(params.change.map_or(role_name(params.role), change_name));
+            command.arg(params.limit).arg(params.cost).arg(params.ttl_secs).arg(role_name(params));
             command
                 .arg(entry.keys().count())
                 .arg(1 + entry.others.len())
@@ -168,19 +168,16 @@ fn operation_name(operation: Operation) -> &'static str {
     }
 }
 
-fn role_name(role: Role) -> &'static str {
-    match role {
-        Role::Required => "required",
-        Role::Alternative => "alternative",
-        Role::Shadow => "shadow",
-    }
-}
-
-fn change_name(change: Change) -> &'static str {
-    match change {
-        Change::Add => "add",
-        Change::Take => "take",
-        Change::Clear => "clear",
-        Change::Restore => "restore",
+fn role_name(params: &Params) -> &'static str {
+    match (params.change, params.role) {
+        _ if params.link == Link::Reserve => "reserve",
+        (Some(Change::Add), _) => "add",
+        (Some(Change::Take), _) => "take",
+        (Some(Change::Clear), _) => "clear",
+        (Some(Change::RaiseTo), _) => "raise",
+        (None, Role::Required) if params.is_soft => "soft",
+        (None, Role::Required) => "required",
+        (None, Role::Alternative) => "alternative",
+        (None, Role::Shadow) => "shadow",
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::counter_key::RedisKey;
-use crate::charge::Role;
+use crate::charge::{Link, Role, drawn};
 use crate::store::change::{Digest, signed};
 use crate::store::redis::net::address::Host;
 use crate::{StoreError, Timestamp};
@@ -76,6 +76,8 @@ pub(crate) struct Params {
     pub cost: i64,
     pub ttl_secs: u64,
     pub role: Role,
+    pub is_soft: bool,
+    pub link: Link,
     /// Set in a correction, which has no use for the role.
     pub change: Option<Change>,
     /// How many of the other periods count.
@@ -90,7 +92,7 @@ pub(crate) enum Change {
     Add,
     Take,
     Clear,
-    Restore,
+    RaiseTo,
 }
 
 /// What the script found for one entry, and did.
@@ -106,6 +108,8 @@ pub(crate) struct EntryReply {
     pub existed: bool,
     /// The entry fits and its job was allowed, so its cost was spent.
     pub accepted: bool,
+    /// What that added to the entry's own counter.
+    pub spent: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -175,11 +179,11 @@ pub(crate) struct Reversal {
 }
 
 impl Reversal {
-    /// Takes back the cost of `entry` from its counter, if `found` says that it was spent.
+    /// Takes back what `found` says that `entry` spent.
     pub fn add(&mut self, entry: &Entry, found: &EntryReply) {
-        if found.accepted && !entry.is_gate() {
+        if found.spent > 0 {
             let list = if found.existed { &mut self.to_lower } else { &mut self.to_undo };
-            list.push(entry.reversed());
+            list.push(entry.reversed(found.spent));
         }
     }
 
@@ -188,7 +192,7 @@ impl Reversal {
         for (entry, found) in job.entries.iter().zip(replies) {
             self.add(entry, found);
             if found.accepted && found.is_new && !entry.is_gate() {
-                self.to_undo.extend(entry.allowance_charge().map(|charge| charge.reversed()));
+                self.to_undo.extend(entry.allowance_charge().map(|charge| charge.reversed(1)));
             }
         }
     }
@@ -208,6 +212,22 @@ impl Job {
     /// Roughly how long Redis takes over the job, in units of one key. An entry costs three more.
     pub fn work(&self) -> usize {
         self.keys().count() + 3 * self.entries.len()
+    }
+
+    /// Works out what each accepted entry spent, from the counts that the script found.
+    pub fn note_spent(&self, replies: &mut [EntryReply]) {
+        let mut last_drawn = 0;
+        for (index, Entry { params, .. }) in self.entries.iter().enumerate() {
+            let room = |it: usize| self.entries[it].params.limit.saturating_sub(replies[it].count);
+            let is_reserve = |it: &usize| self.entries[*it].params.link == Link::Reserve;
+            let mut spent = last_drawn;
+            if !is_reserve(&index) {
+                let reserves = (index + 1..self.entries.len()).take_while(is_reserve);
+                last_drawn = drawn(params.cost.unsigned_abs(), room(index), reserves.map(room));
+                spent = params.cost.unsigned_abs() - last_drawn;
+            }
+            replies[index].spent = if replies[index].accepted { spent } else { 0 };
+        }
     }
 
     /// With shards, all the keys of a job have this digest.
@@ -246,6 +266,8 @@ impl Params {
             change: Some(change),
             ttl_secs,
             role: Role::Required,
+            is_soft: false,
+            link: Link::Alone,
             counted_periods: 0,
             newcomers: None,
             allowance_ttl_secs: 0,
@@ -271,14 +293,15 @@ impl Entry {
             cost: 1,
             ttl_secs: self.params.allowance_ttl_secs,
             role: Role::Required,
+            is_soft: false,
             ..self.params
         };
         Some(Self::plain(self.allowance?, params))
     }
 
-    /// The entry that takes this one's cost back out of its counter.
-    pub fn reversed(&self) -> Self {
-        Self::plain(self.key, Params::for_change(Change::Take, self.params.cost, 0))
+    /// The entry that takes `units` back out of this one's counter.
+    pub fn reversed(&self, units: u64) -> Self {
+        Self::plain(self.key, Params::for_change(Change::Take, signed(units), 0))
     }
 
     pub fn is_gate(&self) -> bool {

@@ -76,6 +76,8 @@ impl<'r> Periods<'r> {
             cost: signed(charge.cost),
             ttl_secs: ttl_secs(schedule.kept_until(self.current)),
             role: charge.role,
+            is_soft: charge.is_soft,
+            link: charge.link,
             change: None,
             counted_periods: self.counted.len(),
             newcomers: charge.newcomers(),

@@ -83,6 +83,25 @@ local function take_back(entry, count_before, flags)
   call('DECRBY', key, entry.cost_text)
 end
 
+local function set_cost(entry, cost, needed)
+  if cost ~= entry.cost then entry.cost, entry.cost_text = cost, string.format('%d', cost) end
+  entry.needed = needed
+end
+
+-- Shares out the cost of an entry that holds `used` between it and its reserves, as `Link::Draws` says.
+local function draw(entry, used)
+  local needed = math.max(1, entry.whole_cost)
+  local covered = math.max(0, needed - math.max(0, entry.limit - used))
+  for _, reserve in ipairs(entry.reserves) do
+    if covered == 0 then break end
+    local held = tonumber(call('GET', KEYS[keys_done + reserve.first])) or 0
+    covered = math.min(covered, math.max(0, reserve.limit - held))
+  end
+  local drawn = math.min(covered, entry.whole_cost)
+  set_cost(entry, entry.whole_cost - drawn, needed - covered)
+  for _, reserve in ipairs(entry.reserves) do set_cost(reserve, drawn, 0) end
+end
+
 -- Takes back all that a refused job has spent, last entry first.
 local function roll_back(entries)
   for i = #entries, 1, -1 do
@@ -108,16 +127,17 @@ local function spend(job)
   for i = 1, #entries do
     local entry = entries[i]
     local key = KEYS[keys_done + entry.first]
-    local spends = entry.cost > 0
     local own, others, flags, has_slot = 0, 0, 0, true
     if entry.is_plain then
       own = call('INCRBY', key, entry.cost_text) - entry.cost
     else
       own, others, flags, has_slot = read(entry)
+      if entry.reserves then draw(entry, own + others) end
     end
+    local spends = entry.cost > 0
 
     -- The limit test. `Usage::judge` is the same test in Rust, and the two answers are compared.
-    if has_slot and own + others + entry.needed <= entry.limit then
+    if has_slot and (own + others + entry.needed <= entry.ceiling or entry.needed == 0) then
       if spends and not entry.is_plain then call('INCRBY', key, entry.cost_text) end
       if spends and own == 0 then call('EXPIRE', key, entry.ttl) end
       if spends and flags == NEW then count_newcomer(entry, 1) end
@@ -125,7 +145,7 @@ local function spend(job)
       flags = flags + ACCEPTED
     else
       if entry.is_plain then take_back(entry, own, flags) end
-      if entry.role == 'required' then required_fit = false end
+      if entry.is_required then required_fit = false end
     end
     reply[replies_done + entry.first] = own * FLAG_RANGE + flags
   end
@@ -156,13 +176,14 @@ local function shift(key, found, units, ttl)
   end
 end
 
--- An add, a clear or a restore, as store/change.rs defines them. The keys are a count and its aside.
+-- An add, a clear or a raise, as store/change.rs defines them. The keys are a count and its aside.
 local function change(entry)
   local key, aside_key = unpack(KEYS, keys_done + entry.first, keys_done + entry.first + 1)
   local found = call('MGET', key, aside_key)
   local count, aside = tonumber(found[1]) or 0, tonumber(found[2]) or 0
+  if entry.reserves then draw(entry, count) end
   local units, to_aside = entry.cost, 0
-  if entry.role == 'restore' then units = math.max(0, units - math.max(0, count)) end
+  if entry.role == 'raise' then units = math.max(0, units - math.max(0, count)) end
   if entry.role == 'clear' then
     to_aside = count
   elseif units < 0 then
@@ -233,6 +254,8 @@ local function parse_entry(at, first)
   return {
     first = first,
     limit = tonumber(limit),
+    ceiling = role == 'soft' and MAX_COUNT - 1 or tonumber(limit),
+    is_required = role == 'required' or role == 'soft',
     cost = tonumber(cost), -- 0 for a gate
     cost_text = cost, -- Lua would print a large number with an exponent
     needed = cost == '0' and 1 or tonumber(cost),
@@ -243,7 +266,7 @@ local function parse_entry(at, first)
     counted = tonumber(counted), -- how many periods count, besides the entry's own
     newcomers = tonumber(newcomers), -- nil if the rule admits every key
     allowance_ttl = allowance_ttl,
-    is_plain = key_count == '1' and newcomers == '' and cost ~= '0',
+    is_plain = key_count == '1' and newcomers == '' and cost ~= '0' and role ~= 'reserve',
   }
 end
 
@@ -251,10 +274,16 @@ end
 local function parse_job(at, entry_count, operation, marker_ttl)
   local job = { entries = {}, key_count = 0, marker_ttl = marker_ttl, has_alternatives = false }
   local spenders = {}
+  local owner, list
   for i = 0, entry_count - 1 do
     local entry = parse_entry(at + i * PARAMS_PER_ENTRY, job.key_count + 1)
-    -- Gates go first, so that they see the counts as they were before the job.
-    local list = (entry.cost == 0 and operation == 'spend') and job.entries or spenders
+    if entry.role == 'reserve' then
+      owner.reserves, owner.whole_cost, owner.is_plain = owner.reserves or {}, owner.cost, false
+      table.insert(owner.reserves, entry)
+    else
+      -- Gates go first, so that they see the counts as they were before the job.
+      owner, list = entry, (entry.cost == 0 and operation == 'spend') and job.entries or spenders
+    end
     list[#list + 1] = entry
     if entry.role == 'alternative' then job.has_alternatives = true end
     job.key_count = job.key_count + entry.key_count

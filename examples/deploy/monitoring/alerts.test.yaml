@@ -16,6 +16,7 @@ tests:
       - { series: 'fixwin_decision_duration_seconds_bucket{job="fixwin",le="+Inf"}', values: 0+1000x20 }
       - { series: 'fixwin_upstream_errors_total{job="fixwin"}', values: 0+20x20 }
       - { series: 'fixwin_missing_amounts_total{job="fixwin",meter="tokens"}', values: 0x17 1x2 }
+      - { series: 'fixwin_waiting_events{job="fixwin"}', values: 0x2 3x4 0 2x3 0 40x7 }
       - { series: 'fixwin_decision_log_dropped_total{job="fixwin"}', values: 7x20 }
     promql_expr_test:
       - { expr: &firing 'ALERTS{alertstate="firing"}', eval_time: 20m, exp_samples: [] }
@@ -53,6 +54,7 @@ tests:
       - { series: 'fixwin_decision_duration_seconds_bucket{job="fixwin",le="+Inf"}', values: 0+1000x20 }
       - { series: 'fixwin_upstream_errors_total{job="fixwin"}', values: 0+30x20 }
       - { series: 'fixwin_missing_amounts_total{job="fixwin",meter="tokens"}', values: 0+1x20 }
+      - { series: 'fixwin_waiting_events{job="fixwin"}', values: 0+1x20 }
       - { series: 'fixwin_decision_log_dropped_total{job="fixwin"}', values: 0+1x20 }
     promql_expr_test:
       - expr: *names
@@ -66,6 +68,7 @@ tests:
           - { labels: '{alertname="FixwinSlowDecisions"}', value: 1 }
           - { labels: '{alertname="FixwinUpstreamErrors"}', value: 1 }
           - { labels: '{alertname="FixwinAmountsMissing"}', value: 1 }
+          - { labels: '{alertname="FixwinEventsPileUp"}', value: 1 }
           - { labels: '{alertname="FixwinDecisionLogDropsLines"}', value: 1 }
     alert_rule_test:
       - alertname: FixwinTooManyKeys

@@ -63,6 +63,14 @@ groups:
         annotations:
           summary: The proxy finds no sure amount for {{ $labels.meter }} in some responses.
 
+      - alert: FixwinEventsPileUp
+        # Every node sees the same events. The minimum passes over those that are just on their way.
+        expr: max by (job) (min_over_time(fixwin_waiting_events[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Events wait, and are dropped after a day. The webhook fails, or no node has --webhook.
+
       - alert: FixwinDecisionLogDropsLines
         expr: rate(fixwin_decision_log_dropped_total[5m]) > 0
         labels: { severity: warning }

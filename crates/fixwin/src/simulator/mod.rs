@@ -4,7 +4,8 @@
 //! A `world` has real engines, each with its real outage code. Each reaches its store through a `wire`
 //! that loses, delays and repeats messages. The store is a `server` that stands for Redis on virtual
 //! time, or real Redis, or the real disk. A `model` that shares no code with them says what each bill
-//! must be, and `streams` how many slots are held. `fleet` runs leases alone, on many more nodes.
+//! must be, and `streams` how many slots are held. `world/subscriptions` says what must hold of credit and events.
+//! `fleet` runs leases alone, on many more nodes.
 
 mod fleet;
 mod model;

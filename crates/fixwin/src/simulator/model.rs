@@ -7,12 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Add, AddAssign, RangeInclusive};
 use std::time::Duration;
 
+use jiff::ToSpan;
 use jiff::civil::date;
 
 use super::streams::{CAP, HOLD_MILLIS};
 
 pub const ACCOUNTS: [&str; 3] = ["ann", "bob", "cy"];
 pub const FREE_STATUS: u16 = 503;
+pub const PLAN_LIMIT: u64 = 80;
+pub const THRESHOLDS: [u16; 2] = [50, 100];
 /// For what may be anything.
 const ENDLESS: i64 = 1 << 40;
 
@@ -24,6 +27,8 @@ pub enum Rule {
     Sliding,
     Staggered,
     Leased,
+    /// It is soft, and has credit and thresholds.
+    Plan,
 }
 
 pub fn policy(token_limit: u64) -> String {
@@ -36,25 +41,38 @@ rules:
   - {{ name: Sliding, limit: 45, window: 10s, per: account, sliding: true, ban: 1s }}
   - {{ name: Staggered, limit: 500, window: 20s, per: account, stagger: true }}
   - {{ name: Leased, limit: 5000, window: 20s, lease: true }}
+  - {{ name: Plan, limit: {PLAN_LIMIT}, window: 10s, per: account, keep: 2h, meter: tokens, soft: true, notify: [50%, 100%] }}
   - {{ name: Slots, concurrent: {CAP}, hold: {HOLD_MILLIS}ms, per: stream, missing: skip }}"
     )
 }
 
 impl Rule {
     /// In the order of the policy.
-    pub const ALL: [Self; 6] =
-        [Self::Tokens, Self::Month, Self::Shadow, Self::Sliding, Self::Staggered, Self::Leased];
+    pub const ALL: [Self; 7] = [
+        Self::Tokens,
+        Self::Month,
+        Self::Shadow,
+        Self::Sliding,
+        Self::Staggered,
+        Self::Leased,
+        Self::Plan,
+    ];
 
     pub fn is_kept(self) -> bool {
-        self <= Self::Shadow
+        self <= Self::Shadow || self == Self::Plan
+    }
+
+    fn is_metered(self) -> bool {
+        matches!(self, Self::Tokens | Self::Plan)
     }
 
     /// Of a window, or of a slice.
-    fn millis(self) -> u64 {
+    pub fn millis(self) -> u64 {
         match self {
             Self::Tokens | Self::Shadow => 2000,
             Self::Month => 28 * 86_400_000,
             Self::Sliding => 1000,
+            Self::Plan => 10_000,
             Self::Staggered | Self::Leased => 20_000,
         }
     }
@@ -96,14 +114,19 @@ pub struct Request {
 
 impl Request {
     pub fn units(self, rule: Rule) -> u64 {
-        if rule == Rule::Tokens { self.tokens } else { self.cost }
+        if rule.is_metered() { self.tokens } else { self.cost }
     }
 }
 
 #[derive(Debug, Clone, Copy)]
 pub enum Ending {
-    Settle { cost: Option<u64>, tokens: u64 },
+    Settle {
+        cost: Option<u64>,
+        tokens: u64,
+    },
     Status(u16),
+    /// The free status, and then the tokens.
+    Free(u64),
     Refund(u64),
 }
 
@@ -111,10 +134,11 @@ impl Ending {
     fn units(self, request: Request, rule: Rule) -> u64 {
         let charged = request.units(rule);
         match self {
-            Self::Settle { tokens, .. } if rule == Rule::Tokens => tokens,
+            Self::Settle { tokens, .. } if rule.is_metered() => tokens,
             Self::Settle { cost, .. } => cost.unwrap_or(charged),
             Self::Status(FREE_STATUS) if rule == Rule::Tokens => 0,
-            Self::Status(_) => charged,
+            Self::Free(tokens) if rule.is_metered() => tokens * u64::from(rule != Rule::Tokens),
+            Self::Status(_) | Self::Free(_) => charged,
             Self::Refund(part) => charged - charged * part / request.cost,
         }
     }
@@ -146,6 +170,7 @@ pub struct Model {
     pub offsets: [u64; 3],
     pub own_limits: [Option<u64>; 3],
     pub top_ups: [u64; 3],
+    pub billing_days: [Option<i8>; 3],
     pub is_blocked: [bool; 3],
     pub has_lost_data: bool,
     counters: BTreeMap<Counter, Account>,
@@ -173,7 +198,10 @@ impl Model {
         match rule {
             Rule::Month => {
                 let (day, epoch) = (Duration::from_millis(at), date(1970, 1, 1));
-                let start = (epoch + day).first_of_month().duration_since(epoch);
+                let first = self.billing_days[account].unwrap_or(1);
+                let mut dates = (epoch + day).series((-1).day());
+                let start = dates.find(|it| it.day() == first.min(it.days_in_month())).unwrap();
+                let start = start.duration_since(epoch);
                 (rule, start.as_millis() as u64, account)
             }
             Rule::Staggered => (rule, at - (at - self.offsets[account]) % rule.millis(), account),
@@ -278,7 +306,8 @@ impl Model {
     /// The windows that have begun, and whose bills are still kept.
     pub fn billed_windows(&self, now: u64) -> BTreeSet<(Rule, u64)> {
         let kept = self.counters.keys().filter(|(rule, start, _)| {
-            rule.is_kept() && *start <= now && (*rule == Rule::Month || now < start + 1_800_000)
+            let kept_for = if *rule == Rule::Plan { 7_200_000 } else { 1_800_000 };
+            rule.is_kept() && *start <= now && (*rule == Rule::Month || now < start + kept_for)
         });
         kept.map(|(rule, start, _)| (*rule, *start)).collect()
     }

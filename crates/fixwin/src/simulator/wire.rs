@@ -18,6 +18,8 @@ use crate::store::last_seen::LastSeen;
 use crate::store::rows::{Cursor, Page, Table};
 use crate::{Charge, Decision, MemoryStore, Rule, StoreError, Timestamp};
 
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
 /// What all the wires of a world share.
 #[derive(Debug, Default)]
 pub struct Network {
@@ -165,7 +167,11 @@ impl Store for Wire {
         let keys = Vec::from_iter(charges.iter().map(Digest::of));
         let unanswered = async move {
             let decision = self.store.check(charges, mode, &LastSeen::default()).await?;
-            let spends = charges.iter().zip(decision.usages()).map(|(charge, usage)| Unanswered {
+            // The counts of days and of all credit are on no bill.
+            let is_billed =
+                |it: &Rule| it.limit().window().length() != DAY && !it.name().ends_with("credit");
+            let spends = charges.iter().zip(decision.usages()).filter(|(it, _)| is_billed(it.rule));
+            let spends = spends.map(|(charge, usage)| Unanswered {
                 rule: charge.rule.name().to_owned(),
                 key: Digest::of(charge),
                 at: usage.counted_at(),

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{Node, Outcome, Site, World};
 use crate::admin::WhichWindow;
-use crate::simulator::model::{ACCOUNTS, Rule, Tally};
+use crate::simulator::model::{ACCOUNTS, PLAN_LIMIT, Rule, Tally};
 use crate::simulator::wire::Unanswered;
 use crate::store::change::Digest;
 use crate::{Reason, Timestamp};
@@ -54,6 +54,9 @@ impl World {
         let (held, expected) = (decision.usages()[0].used(), self.streams.slots(decision.at().0));
         require!(expected.contains(&held), "{held} slots are held, not {expected:?}");
         let tally = self.compare_bills().await?;
+        for account in 0..ACCOUNTS.len() {
+            self.compare_credit(account).await?;
+        }
         if let Site::Simulated(server) = &self.site {
             server.replicate();
         }
@@ -79,9 +82,10 @@ impl World {
     }
 
     async fn compare_counts(&self, account: usize) -> Outcome {
-        let plan = self.plan(0, account);
-        let decision = self.nodes[0].engine.store().peek(&plan.store_charges()).await;
-        for (rule, usage) in Rule::ALL.into_iter().zip(decision.usages()) {
+        // What credit has paid counts against no limit, so the last rule is compared by its bills.
+        for rule in Rule::ALL.into_iter().filter(|rule| *rule != Rule::Plan) {
+            let (engine, charge) = (&self.nodes[0].engine, self.charge(0, rule, account));
+            let usage = engine.admin().usage_of(&charge).await.ok_or("the store is down")?;
             let (used, expected) =
                 (usage.used(), self.model.used(rule, account, usage.counted_at().0));
             let name = ACCOUNTS[account];
@@ -101,10 +105,25 @@ impl World {
                 .await
                 .unwrap();
             let mut bills = BTreeMap::new();
+            self.subscriptions
+                .from_credit
+                .retain(|(_, other), _| rule != Rule::Plan || *other != start);
             while let Some(rows) = export.next_page().await.unwrap() {
-                bills.extend(
-                    rows.into_iter().map(|it| (it.attributes.get("account").cloned(), it.used)),
-                );
+                for row in rows.into_iter().filter(|row| row.window.start.0 == start) {
+                    let name = row.attributes.get("account").cloned();
+                    if let Some(account) = ACCOUNTS
+                        .iter()
+                        .position(|it| name.as_deref() == Some(it))
+                        .filter(|_| rule == Rule::Plan)
+                    {
+                        self.subscriptions.from_credit.insert((account, start), row.from_credit);
+                        require!(
+                            row.limit == Some(PLAN_LIMIT) || self.model.has_lost_data,
+                            "{row:?} has another limit"
+                        );
+                    }
+                    bills.insert(name, row.used);
+                }
             }
             // After a loss of data, units may outlive the record of whose they are.
             let unnamed = bills.get(&None).copied().unwrap_or(0);

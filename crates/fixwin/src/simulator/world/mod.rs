@@ -29,8 +29,8 @@ use crate::store::feed::Feed;
 use crate::store::interface::Store;
 use crate::store::shelf::Shelf;
 use crate::{
-    Amounts, Backend, Decision, Engine, FileStore, Receipt, RedisOptions, RedisStore,
-    SettleError, Timestamp,
+    Amounts, Backend, Decision, Engine, FileStore, Receipt, RedisOptions, RedisStore, SettleError,
+    Timestamp,
 };
 
 const STEPS: usize = 120;
@@ -49,6 +49,7 @@ macro_rules! require {
 
 // After the macro, which they use.
 mod comparison;
+mod subscriptions;
 
 /// Where the counts are kept.
 pub enum Site {
@@ -85,6 +86,7 @@ pub struct World {
     model: Model,
     receipts: Vec<Held>,
     streams: Streams,
+    subscriptions: subscriptions::Subscriptions,
     /// The id of the block on each account.
     blocks: BTreeMap<usize, String>,
     token_limit: u64,
@@ -105,6 +107,7 @@ impl World {
             model: Model::default(),
             receipts: Vec::new(),
             streams: Streams::default(),
+            subscriptions: Default::default(),
             blocks: BTreeMap::new(),
             token_limit: 200,
             clock_error: 0,
@@ -159,7 +162,7 @@ impl World {
     pub async fn run(mut self) -> Outcome<Tally> {
         for _ in 0..STEPS {
             let node = self.below(self.nodes.len());
-            let step = self.below(111);
+            let step = self.below(120);
             trace(format_args!("{}: step {step} on node {node}", self.time().0));
             match step {
                 0..38 => self.check().await?,
@@ -178,9 +181,17 @@ impl World {
                 100..106 => self.open_stream(node).await?,
                 106..110 => self.end_stream(node).await,
                 110 if self.below(2) == 0 => self.pause(12_000).await,
+                111..115 => self.buy_credit().await?,
+                115 => self.move_billing_day(node).await?,
+                // A claim that is lost in real time would take over a minute to end.
+                116..120 if let Site::Simulated(_) = self.site => {
+                    self.deliver_events(node, true).await?
+                }
+                116..120 => {}
                 _ => _ = self.compare().await?,
             }
         }
+        self.compare_events().await?;
         self.compare().await
     }
 
@@ -239,6 +250,7 @@ impl World {
             let fits = used + request.units(rule) as i64 <= usage.limit() as i64;
             require!(fits, "{request:?} passed {rule:?}, with {used} of {} used", usage.limit());
         }
+        self.subscribed(request, decision, self.is_calm && is_alone)?;
         Ok(self.model.allowed(request, times.into_iter()))
     }
 
@@ -297,11 +309,8 @@ impl World {
         }
         admission.meters().report("tokens", tokens);
         admission.into_meters().finish().await;
-        let ending = if is_free {
-            Ending::Status(FREE_STATUS)
-        } else {
-            Ending::Settle { cost: None, tokens }
-        };
+        let ending =
+            if is_free { Ending::Free(tokens) } else { Ending::Settle { cost: None, tokens } };
         self.model.ended(ticket, ending, &self.since(start));
         Ok(())
     }
@@ -508,6 +517,7 @@ impl World {
     /// All nodes are away for an hour.
     async fn outlive_receipts(&mut self) -> Outcome {
         let Site::Simulated(_) = self.site else { return Ok(()) };
+        self.compare_events().await?;
         self.compare().await?;
         let mut folders = Vec::new();
         for node in (0..self.nodes.len()).rev() {
@@ -592,6 +602,7 @@ async fn end(engine: &Engine, receipt: &Receipt, ending: Ending) -> Result<(), S
     let amounts = match ending {
         Ending::Refund(part) => return engine.refund(receipt, part).await,
         Ending::Status(status) => Amounts::new().status(StatusCode::from_u16(status).unwrap()),
+        Ending::Free(_) => unreachable!("only a request that is served ends so"),
         Ending::Settle { cost, tokens } => {
             cost.map_or(Amounts::new(), |cost| Amounts::new().cost(cost)).meter("tokens", tokens)
         }

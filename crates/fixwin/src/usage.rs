@@ -1,7 +1,7 @@
 use crate::charge::Role;
 use crate::rule::RuleId;
 use crate::steady_clock::SteadyTime;
-use crate::{Charge, Reason, Timestamp};
+use crate::{Charge, Limit, Reason, Timestamp};
 
 /// The state of one counter after a check.
 ///
@@ -169,7 +169,13 @@ impl Usage {
 
     /// Takes in the usage of the reserve that holds the key's credit.
     pub(crate) fn add_credit(&mut self, reserve: &Self) {
-        (self.drawn, self.credit, self.has_credit) = (reserve.spent, reserve.remaining(), true);
+        (self.drawn, self.credit) = (reserve.spent, reserve.remaining());
+        self.has_credit = !reserve.is_unknown();
+    }
+
+    /// Whether the count is only assumed, in an outage. No true count is so high.
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.used > 2 * Limit::MAX_AMOUNT
     }
 
     /// Notes that the limit of an exceeded charge becomes `limit` at `at`.
@@ -232,7 +238,7 @@ impl Usage {
         if is_held_back { 0 } else { self.limit.saturating_sub(self.used) + self.credit }
     }
 
-    /// The credit that the key has left, or `None` if it was never granted any.
+    /// The credit that the key has left, or `None` if it was never granted any, or an outage hides it.
     pub fn credit(&self) -> Option<u64> {
         self.has_credit.then_some(self.credit)
     }

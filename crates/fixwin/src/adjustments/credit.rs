@@ -77,9 +77,8 @@ impl<'a> Grants<'a> {
         let sums = settled.filter_map(|through| {
             Some(Carried { through, units: self.sum(|_, grant| grant.granted > through)? })
         });
-        // A key with no grant may have spent some under a rule that was retired.
-        let first = Carried { units: spent, ..Carried::default() };
-        new.carried = sums.filter(|it| it.units <= spent).max().or(self.carried()).unwrap_or(first);
+        new.carried =
+            sums.filter(|it| it.units <= spent).max().or(self.carried()).unwrap_or_default();
         self.all()
             .filter(|(_, grant)| grant.granted <= new.carried.through)
             .map(|(it, _)| it)

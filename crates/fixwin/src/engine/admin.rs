@@ -109,16 +109,19 @@ impl Admin<'_> {
                 window.map_err(|cause| invalid("starts_on", cause.to_string()))?;
             }
             (Change::Credit { .. }, _) if adjustment.expires.is_some() => {
-                return Err(invalid("for", "credit lasts until it is spent".to_owned()));
+                return Err(invalid("for, until", "credit lasts until it is spent".to_owned()));
             }
             (Change::Credit { grant, .. }, Some(charge)) => {
                 charge.rule.require_plain_windows().map_err(|cause| invalid("credit", cause))?;
+                if charge.rule().is_shadow() {
+                    return Err(invalid("credit", "a shadow rule never draws on it".to_owned()));
+                }
                 let (spent, others) = self.credit_of(charge).await?;
                 if others.iter().any(|other| other.id == adjustment.id) {
                     return Ok(());
                 }
                 if grant.credit
-                    > Limit::MAX_AMOUNT.saturating_sub(Grants(&others).total().unwrap_or(spent))
+                    > Limit::MAX_AMOUNT.saturating_sub(Grants(&others).total().unwrap_or(0))
                 {
                     return Err(invalid(
                         "credit",
@@ -252,14 +255,26 @@ impl Admin<'_> {
             self.engine.read_adjustments().await?;
         }
         let store = self.engine.store();
+        let new_room = self.room_that_reset_gives(charge).await;
         store.reset(&self.counter_of(charge)).await?;
         let bans = self.adjustments_of(charge).into_iter().filter(|it| it.is_ban());
         let mut batches = Vec::from_iter(bans.flat_map(|ban| ban.ended(store.now()).batches()));
+        batches.extend(Batch::own(new_room));
         for rule in charge.rule.failures.iter().chain(&charge.rule.held) {
             let at = self.engine.steady_time(rule, store.now());
             batches.extend(Batch::own(Op::reset(&charge.key.charge(rule), at)));
         }
         store.submit(batches, IfDown::Queue).await
+    }
+
+    /// What puts that room on the key's bill, so that to use it is no overage.
+    async fn room_that_reset_gives(self, charge: &PlannedCharge) -> Option<Op> {
+        let counter = Some(self.counter_of(charge)).filter(|it| it.rule.keep.is_some())?;
+        let limits = &charge.rule.books().cycle_of(counter.rule.id).limits;
+        let found = self.engine.store().peek(&[counter, charge.key.charge(limits)]).await;
+        let [own, limit] = found.usages() else { return None };
+        let aside = Count::at(&charge.key.charge(&limits.aside()), own.counted_at());
+        Some(Op::correct(aside, 0, own.used().min(limit.used().checked_sub(1)?)))
     }
 
     /// Begins an export of one window of each key of `rule`.

@@ -176,6 +176,8 @@ impl Engine {
         while self.store().outage().is_none() {
             let event = self.shared.events.next(self.store().now())?;
             match self.attempt(format!("{ROW_PREFIX}{}", event.id).as_bytes(), &[]).await.ok()? {
+                // The store has just gone down, so the claim is only this node's word.
+                Attempt::First(_) if self.store().outage().is_some() => {}
                 Attempt::First(claim) => {
                     return Some(Delivery { engine: self.clone(), event, claim });
                 }

@@ -87,7 +87,7 @@ impl Engine {
         let reached = charge.rule.notify.iter().take_while(is_reached);
         let spent = (usage.credit() == Some(0) && !is_degraded).then_some(EventKind::CreditSpent);
         let mut kinds = reached.map(|share| EventKind::Threshold(*share)).chain(spent).peekable();
-        if kinds.peek().is_none() || usage.is_overflow() {
+        if kinds.peek().is_none() || usage.is_overflow() || usage.is_shadow() {
             return Vec::new();
         }
         let (key, counter) = (charge.key.digest(), charge.rule.counting_under(usage.rule));
@@ -122,7 +122,8 @@ impl Engine {
 
     /// Has a task look at the key of `charge`, as soon as the store is up.
     pub(super) fn watch(&self, charge: &PlannedCharge) {
-        if charge.rule.notify.is_empty() && self.terms(charge).granted.is_none() {
+        let terms = self.terms(charge);
+        if charge.rule.notify.is_empty() && terms.granted.is_none() && terms.next_limit.is_none() {
             return;
         }
         let Ok(runtime) = Handle::try_current() else { return };
@@ -142,6 +143,10 @@ impl Engine {
     /// Says whether the store answered.
     async fn look_for_events(&self, charge: &PlannedCharge) -> bool {
         let Some(usage) = self.admin().usage_of(charge).await else { return false };
+        // Under a limit that is raised for a time, the bill too depends on what was used.
+        if charge.is_soft && charge.rule.lists_keys() && usage.used() > 0 {
+            self.submit(self.list_with(charge, &usage)).await;
+        }
         let events = self.new_events(charge, &usage, false);
         if events.is_empty() {
             return true;

@@ -80,7 +80,8 @@ pub struct KeyUsage {
     pub used: u64,
     /// The part of `used` that credit paid for.
     pub from_credit: u64,
-    /// The highest limit that one of its requests met, if that was recorded.
+    /// What its limits allowed, if that was recorded: the highest that one of its requests met, and the
+    /// room that resets gave.
     pub limit: Option<u64>,
 }
 

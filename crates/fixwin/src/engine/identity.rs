@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use crate::adjustments::Change;
+use crate::policy::books::Books;
 use crate::policy::{KeyPart, PolicyRule, Shown};
-use crate::store::change::Batch;
+use crate::store::change::{Batch, Op};
 use crate::store::feed::Follower;
 use crate::store::rows::{Row, Table};
-use crate::{Limit, Policy, Rule, StartDay, Timestamp, Window};
+use crate::{Charge, Key, Limit, Policy, Refund, Rule, StartDay, Timestamp, Window};
 
 /// The key of a rule's row is this, and then the rule's id.
 const ROW_PREFIX: &str = "rule:";
@@ -195,7 +196,18 @@ impl Engine {
         for id in by_name.map(|(id, _)| id).chain(policy.retired()) {
             let adjustments = self.admin().adjustments_under(id).into_iter();
             let orphans = adjustments.filter(|_| policy.rule_by_id(id).is_none());
-            batches.extend(orphans.flat_map(|it| it.ended(self.store().now()).batches()));
+            for orphan in orphans {
+                batches.extend(orphan.ended(self.store().now()).batches());
+                // A later rule with this id must not find its grants spent.
+                if let Change::Credit { counter, .. } = &orphan.change {
+                    let credit = Books::credit_of(id);
+                    let spent = Refund::everything(
+                        &Charge::new(&credit, counter.key.map(Key::from)),
+                        self.store().now(),
+                    );
+                    batches.extend(Batch::own([Op::refund(&spent, |_, at| at)]));
+                }
+            }
         }
         for rule in policy.rules() {
             if self.is_adjusted(rule.id()) {

@@ -52,14 +52,26 @@ impl Engine {
             // An allowed key that has spent nothing may be settled later. A refused key may have spent
             // before the rule had `keep`.
             if is_allowed || usage.used() > 0 {
-                let limit = (!usage.is_overflow()).then(|| charge.limit_in(usage));
-                let entry = || {
-                    serde_json::to_string(&charge.exported_attributes().unwrap_or_default()).ok()
-                };
-                batches.extend(self.list(Listing { charge, under, at, limit }, true, entry));
+                batches.extend(self.list_with(charge, usage));
             }
         }
         batches
+    }
+
+    /// Lists a key in the window of its `usage`.
+    pub(super) fn list_with(&self, charge: &PlannedCharge, usage: &Usage) -> Vec<Batch> {
+        let (under, at) = (charge.rule.counting_under(usage.rule), usage.counted_at());
+        let limit = self.limit_on_bill(charge, charge.limit_in(usage), usage.used());
+        let listing =
+            Listing { charge, under, at, limit: Some(limit).filter(|_| !usage.is_overflow()) };
+        self.list(listing, true, || serde_json::to_string(&charge.exported_attributes()?).ok())
+    }
+
+    /// A soft `limit` that is raised for a time covers only what was `used` by then, or a day's
+    /// allowance would cancel a month's overage.
+    fn limit_on_bill(&self, charge: &PlannedCharge, limit: u64, used: u64) -> u64 {
+        let next = charge.is_soft.then(|| self.terms(charge).next_limit).flatten();
+        next.map_or(limit, |(next, _)| used.max(next).min(limit))
     }
 
     /// Lists a key in the window of `at`, if its check was listed in an earlier one. A ticket may know
@@ -75,7 +87,11 @@ impl Engine {
             Some(cycle) => Some(format!("{start}/{cycle}")),
             None => Some(start.to_string()),
         };
-        self.list(Listing { charge, under, at, limit: Some(terms.limit) }, false, entry)
+        self.list(
+            Listing { charge, under, at, limit: Some(self.limit_on_bill(charge, terms.limit, 0)) },
+            false,
+            entry,
+        )
     }
 
     /// Nothing, if this node has listed the key in that window, at that limit, already.

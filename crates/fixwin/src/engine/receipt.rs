@@ -76,6 +76,7 @@ struct Entry {
     drawn: u64,
     /// The limit of the override that the request matched.
     limit: Option<u64>,
+    is_soft: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +110,7 @@ impl Plan {
                 charged,
                 drawn,
                 limit,
+                is_soft: charge.is_soft,
             })
         });
         let body = Body {
@@ -146,24 +148,25 @@ impl Receipt {
 
     /// It has no line for a rule that `find` lacks, since its counts went with it.
     pub(super) fn ticket(&self, find: impl Fn(u64) -> Option<Arc<PolicyRule>>) -> Ticket {
-        let line =
-            |(position, Entry { counter, meter, charged, drawn, limit }): (usize, &Entry)| {
-                let key = counter
-                    .key
-                    .map_or(CounterKey::Shared, |it| CounterKey::Labelled(it, "".into()));
-                let mut charge = PlannedCharge::new(&find(counter.rule)?, key);
-                charge.limit = limit.unwrap_or(charge.limit);
-                Some(Line {
-                    position,
-                    charge,
-                    counted_under: RuleId(counter.rule),
-                    drawn: *drawn,
-                    meter: meter.clone(),
-                    multiplier: counter.multiplier,
-                    charged: *charged,
-                    counted_at: Timestamp::from_millis(counter.counted_at),
-                })
-            };
+        let line = |(position, Entry { counter, meter, charged, drawn, limit, is_soft }): (
+            usize,
+            &Entry,
+        )| {
+            let key =
+                counter.key.map_or(CounterKey::Shared, |it| CounterKey::Labelled(it, "".into()));
+            let mut charge = PlannedCharge::new(&find(counter.rule)?, key);
+            (charge.limit, charge.is_soft) = (limit.unwrap_or(charge.limit), *is_soft);
+            Some(Line {
+                position,
+                charge,
+                counted_under: RuleId(counter.rule),
+                drawn: *drawn,
+                meter: meter.clone(),
+                multiplier: counter.multiplier,
+                charged: *charged,
+                counted_at: Timestamp::from_millis(counter.counted_at),
+            })
+        };
         let lines = self.body.entries.iter().enumerate().filter_map(line).collect();
         Ticket { id: Some(self.body.id), lines }
     }
@@ -207,6 +210,7 @@ impl Body {
             meter: None,
             drawn: 0,
             limit: None,
+            is_soft: false,
         });
         let metered = metered.into_iter().map(|(counter, meter, charged)| Entry {
             counter,
@@ -214,6 +218,7 @@ impl Body {
             charged,
             drawn: 0,
             limit: None,
+            is_soft: false,
         });
         Some(Self {
             version,

@@ -28,7 +28,8 @@ pub(crate) struct Cycle {
     pub own: Rule,
     /// What credit paid for.
     pub drawn: Rule,
-    /// The highest limit that a request met, plus 1 so that 0 means unknown.
+    /// The highest limit that a request met, plus 1 so that 0 means unknown. Its aside has the room
+    /// that resets gave.
     pub limits: Rule,
 }
 
@@ -43,9 +44,7 @@ impl Books {
         };
         let owns = std::iter::once(rule.clone()).chain(window.on_each_day().zip(1..).map(on_day));
 
-        // Its id depends on nothing but the rule's, so no edit of the policy makes spent credit new.
-        let endless = rule.limit().in_window(Window::ENDLESS);
-        let mut credit = Rule::new(format!("{}\0credit", of.id()), endless).max_keys(usize::MAX);
+        let mut credit = Self::credit_of(of.id());
         credit.on_store_error = rule.on_store_error;
 
         let days = rule.keep.zip(window.day()).filter(|(_, day)| day.length() < window.length());
@@ -55,6 +54,12 @@ impl Books {
             days
         });
         Self { cycles: owns.map(Cycle::of).collect(), credit, days }
+    }
+
+    /// It depends on nothing but the rule's `id`, so no edit of the policy makes spent credit new.
+    pub fn credit_of(id: &str) -> Rule {
+        let endless = Limit::per_day(0).in_window(Window::ENDLESS);
+        Rule::new(format!("{id}\0credit"), endless).max_keys(usize::MAX)
     }
 
     /// The cycle of a key that has `day` as its own, or none.

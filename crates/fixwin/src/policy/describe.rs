@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::condition::{Clause, Condition, Pattern};
 use super::file::Missing;
-use super::key::label;
+use super::key::{Shown, label};
 use super::number::{counted, grouped};
 use super::rule::PolicyRule;
 use super::{Attribute, Policy};
@@ -116,7 +116,13 @@ impl PolicyRule {
         lines.extend_from_slice(&self.remedies);
         lines.extend(self.meter.iter().map(|meter| meter.describe()));
         if let Some(keep) = self.rule.keep.and_then(|keep| crate::Window::new(keep).ok()) {
-            lines.push(format!("each window's usage is kept for {keep}"));
+            let hidden = self.key_parts.iter().find(|part| part.shown != Shown::AsText);
+            let hidden = hidden
+                .map(|it| format!(", with {} as a digest, since `show` does not name it", it.name));
+            lines.push(format!(
+                "each window's usage is kept for {keep}{}",
+                hidden.unwrap_or_default()
+            ));
         }
         if self.cost > 1 {
             lines.push(format!("each request costs {}", grouped(self.cost)));

@@ -65,10 +65,9 @@ pub struct NewAdjustmentBody {
     note: Option<String>,
     /// With `until`: bans the key, as if for this offence.
     offences: Option<u32>,
+    /// That of a listed top-up or grant, which is not made again while it is in force.
+    id: Option<String>,
     // The other fields of a listed adjustment mean nothing when it is posted again.
-    #[serde(default, rename = "id")]
-    #[schema(value_type = Value, rename = "id")]
-    _id: IgnoredAny,
     #[serde(default, rename = "kind")]
     #[schema(value_type = Value, rename = "kind")]
     _kind: IgnoredAny,
@@ -192,13 +191,30 @@ pub async fn create(
     order: Option<HeaderValue>,
     body: NewAdjustmentBody,
 ) -> Result<Reply, Problem> {
+    let listed = body.id.as_ref().and_then(|id| node.engine.admin().adjustment(id));
     // A node may die before it has saved its reply, and the repeat must still grant nothing.
     let adjustment =
         order.iter().fold(body.adjustment(node)?, |it, order| it.for_order(order.as_bytes()));
+    if let Some(listed) = listed
+        .filter(|it| it.is_in_force(node.engine.store().now()) && adds_the_same(it, &adjustment))
+    {
+        return Ok(reply::json(StatusCode::CREATED, &AdjustmentBody::new(node, &listed)));
+    }
     node.engine.admin().adjust(&adjustment).await?;
     let body = AdjustmentBody::new(node, &adjustment);
     node.log_action("adjust", json!(body));
     Ok(reply::json(StatusCode::CREATED, &body))
+}
+
+fn adds_the_same(a: &Adjustment, b: &Adjustment) -> bool {
+    let addition = |it: &Adjustment| match &it.change {
+        Change::Extra { counter, extra: units }
+        | Change::Credit { counter, grant: Grant { credit: units, .. } } => {
+            Some((Kind::of(&it.change), counter.rule.clone(), counter.key, *units))
+        }
+        _ => None,
+    };
+    addition(a).is_some() && addition(a) == addition(b)
 }
 
 #[derive(Default, Deserialize)]

@@ -35,7 +35,7 @@ use self::following::Progress;
 use self::leasing::Leasing;
 use self::outbox::{MAX_BATCHES, Outbox, Position};
 use super::Mode;
-use super::change::{Batch, Count, CountId, Digest, MAX_COUNT, Op};
+use super::change::{Batch, Count, CountId, Digest, Op};
 use super::feed::Feed;
 use super::interface::{MARK_LIFE, Mark, Remote, Store};
 use super::last_seen::LastSeen;
@@ -236,7 +236,8 @@ impl Resilient {
             }
         }
         let mut local = self.judge_locally(&outbox, &counted.charges, now);
-        if !local.is_allowed() && local.usages().iter().any(|usage| usage.used() > MAX_COUNT) {
+        if !local.is_allowed() && local.usages().iter().any(|it| it.is_unknown() && it.is_shadow())
+        {
             // It might pass, by a count that only the store knows.
             return Decision::uncounted(false, now).because(Reason::StoreDown);
         }
@@ -273,10 +274,23 @@ impl Resilient {
 
     /// Queues what `decision` spent, or with a `sign` of -1, takes that back.
     fn queue_spent(&self, outbox: &mut Outbox, of: &[Charge<'_>], decision: &Decision, sign: i64) {
-        let spent = of.iter().zip(decision.usages()).filter(|(_, usage)| usage.spent() > 0);
-        let adds = spent.map(|(charge, usage)| Op::Add {
-            count: Count::at(charge, usage.counted_at()),
-            units: sign * usage.spent().cast_signed(),
+        let usages = decision.usages();
+        let adds = (0..usages.len()).filter(|&index| usages[index].spent() > 0).map(|index| {
+            let (units, count) =
+                (usages[index].spent(), |it| Count::at(it, usages[index].counted_at()));
+            match &of[index..] {
+                // Only the store knows how much of this the reserves can take.
+                [own, reserve, tally, ..]
+                    if sign > 0 && own.link == Link::Draws && usages[index + 1].is_unknown() =>
+                {
+                    Op::Draw {
+                        counts: [own, reserve, tally].map(count).into(),
+                        limits: [own.limit, reserve.limit],
+                        units,
+                    }
+                }
+                _ => Op::Add { count: count(&of[index]), units: sign * units.cast_signed() },
+            }
         });
         Batch::own(adds).into_iter().for_each(|batch| self.queue(outbox, batch, false));
     }

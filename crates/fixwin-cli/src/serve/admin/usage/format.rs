@@ -41,7 +41,7 @@ pub struct UsageRow<'a> {
     /// The key's digest, which the admin routes take instead of attributes.
     key: Option<String>,
     used: u64,
-    /// The highest that one of the key's requests met. Null if that was not recorded.
+    /// The highest that one of the key's requests met, and the room that resets gave. Null if that was not recorded.
     limit: Option<u64>,
     /// The part of `used` that neither the limit nor credit covers.
     over: u64,

@@ -17,6 +17,7 @@ mod report;
 mod shared_store;
 mod simulator;
 mod stress;
+mod subscriptions;
 mod usage;
 
 use std::path::PathBuf;
@@ -34,6 +35,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("disk", disk::run),
     ("meters", meters::run),
     ("adjustments", adjustments::run),
+    ("subscriptions", subscriptions::run),
     ("conditions", large_policy::conditions),
     ("rules", large_policy::rules),
     ("redis", shared_store::run),

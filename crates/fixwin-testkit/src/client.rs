@@ -3,7 +3,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};
-use serde_json::Value;
+use serde_json::{Value, json};
 use ureq::Agent;
 
 #[derive(Debug)]
@@ -22,6 +22,13 @@ impl Reply {
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+
+    /// The rows of an export, with only `attributes` and `used`. Null if this is an error.
+    #[track_caller]
+    pub fn used_by_key(&self) -> Value {
+        let row = |row: &Value| json!({ "attributes": row["attributes"], "used": row["used"] });
+        self.json()["keys"].as_array().map(|rows| Value::from_iter(rows.iter().map(row))).into()
     }
 }
 

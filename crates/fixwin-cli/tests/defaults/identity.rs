@@ -52,7 +52,7 @@ fn adjustments(node: &Server) -> Value {
 }
 
 fn exported(node: &Server, query: &str) -> Value {
-    node.get(&format!("/v1/usage?rule={query}")).json()["keys"].take()
+    node.get(&format!("/v1/usage?rule={query}")).used_by_key()
 }
 
 fn seven_for_acme() -> Value {

@@ -82,7 +82,7 @@ fn serve_on(redis: &Redis, command: Command) -> Server {
 }
 
 fn exported(node: &Server) -> Value {
-    node.get("/v1/usage?rule=quota").json()["keys"].take()
+    node.get("/v1/usage?rule=quota").used_by_key()
 }
 
 fn acme_with(units: u64) -> Value {

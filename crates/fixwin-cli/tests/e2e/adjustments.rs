@@ -177,7 +177,7 @@ fn bad_input_names_the_field() {
     let server = serve(POLICY, &[]);
     let ann = json!({"user": "ann"});
     for (body, start) in [
-        (json!({"rule": "core", "attributes": ann}), "limit, extra, block:"),
+        (json!({"rule": "core", "attributes": ann}), "limit, extra, credit, starts_on, block:"),
         (json!({"rule": "core", "attributes": ann, "limit": -1}), "limit:"),
         (json!({"rule": "core", "attributes": ann, "extra": 0}), "extra:"),
         (json!({"rule": "core", "attributes": ann, "limit": 1, "for": "soon"}), "for:"),

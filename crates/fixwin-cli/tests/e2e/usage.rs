@@ -129,7 +129,8 @@ fn both_formats_are_as_documented() {
     let (start, end) = ("2020-02-08T00:00:00Z", "2030-02-15T00:00:00Z");
     let empty = server.get("/v1/usage?rule=kept").json();
     assert_eq!(empty, json!({"rule": "kept", "start": start, "end": end, "keys": []}));
-    assert_eq!(server.get("/v1/usage?rule=kept&format=csv").body, "user,team,used,start,end\r\n");
+    let columns = "user,team,used,start,end,limit,over,from_credit\r\n";
+    assert_eq!(server.get("/v1/usage?rule=kept&format=csv").body, columns);
 
     server.post("/v1/check", json!({"attributes": {"user": "=ann", "team": "red"}, "cost": 4}));
     server.check(json!({}));
@@ -138,15 +139,12 @@ fn both_formats_are_as_documented() {
         {"attributes": {}, "used": 1},
     ]);
     for window in ["current", "2025-01-01T01:00:00%2B01:00", "1735689600"] {
-        assert_eq!(
-            server.get(&format!("/v1/usage?rule=kept&window={window}")).json()["keys"],
-            keys
-        );
+        assert_eq!(server.get(&format!("/v1/usage?rule=kept&window={window}")).used_by_key(), keys);
     }
     let csv = server.get("/v1/usage?rule=kept&format=csv");
     assert_eq!(
         csv.body,
-        format!("user,team,used,start,end\r\n'=ann,red,4,{start},{end}\r\n,,1,{start},{end}\r\n")
+        format!("{columns}'=ann,red,4,{start},{end},1000,0,0\r\n,,1,{start},{end},1000,0,0\r\n")
     );
     assert_eq!(csv.header("content-type"), "text/csv; charset=utf-8");
     assert_eq!(

@@ -134,7 +134,7 @@ fn assert_holds_everything(server: &Server, time: Timestamp) {
         ])
     );
     assert_eq!(
-        server.get(&format!("/v1/usage?rule=kept&window={time}")).json()["keys"],
+        server.get(&format!("/v1/usage?rule=kept&window={time}")).used_by_key(),
         json!([{ "attributes": { "account": "acme" }, "used": 3 }])
     );
     for (attributes, reason) in [

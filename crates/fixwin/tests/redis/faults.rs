@@ -221,9 +221,9 @@ fn redis_that_is_over_a_second_away_is_an_outage() {
 #[test]
 fn script_that_judges_otherwise_is_an_error_and_never_a_pass() {
     // Each change keeps the script's length. The first refuses too early, the second too late.
-    for (wrong_test, passes) in [("needed <  entry.limit", 1), ("needed<=entry.limit+1", 2)] {
+    for (wrong_test, passes) in [("needed <  entry.ceiling", 1), ("needed<=entry.ceiling+1", 2)] {
         let redis = Redis::start("");
-        let url = relay(&redis, move |sent| sent.replace("needed <= entry.limit", wrong_test));
+        let url = relay(&redis, move |sent| sent.replace("needed <= entry.ceiling", wrong_test));
         let store = connect(&url);
         let core = rule("core", 2);
         for used in 1..=passes {

@@ -92,6 +92,8 @@ pub use calendar::StartDay;
 pub use charge::{Charge, Refund};
 pub use clock::VirtualClock;
 pub use decision::Decision;
+#[cfg(all(feature = "file", feature = "policy", feature = "redis"))]
+pub use engine::copy;
 #[cfg(feature = "policy")]
 pub use engine::{
     Admission, Amounts, Attempt, Claim, Delivery, Engine, Event, EventKind, InvalidReceipt, Meters,

@@ -217,6 +217,11 @@ impl Engine {
         self.store().post(batches);
     }
 
+    /// Every rule that the store remembers, as it was then.
+    pub(super) fn remembered_rules(&self) -> Vec<Arc<PolicyRule>> {
+        self.shared.rules.0.read().iter().filter_map(|(id, it)| it.rule(id)).collect()
+    }
+
     /// The rules that `policy` lacks, and whose usage is kept: retired ones, or those of another node.
     pub(super) fn other_kept_rules(&self, policy: &Policy) -> Vec<Arc<PolicyRule>> {
         let (remembered, now) = (self.shared.rules.0.read(), self.store().now());

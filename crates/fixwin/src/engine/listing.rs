@@ -18,6 +18,7 @@ use crate::policy::{Plan, PlannedCharge, PolicyRule};
 use crate::schedule::Schedule;
 use crate::store::change::{Batch, Count, MAX_COUNT, Op, SHARED_BATCH_MEMORY};
 use crate::store::rows::{Row, Table};
+use crate::window::Period;
 use crate::{Backend, Decision, Rule, StoreError, Timestamp, Usage};
 
 type Attributes = BTreeMap<String, String>;
@@ -113,8 +114,7 @@ impl Engine {
         {
             return Vec::new();
         }
-        // A table must last as long as any window that can refer to it.
-        let expires = schedule.kept_until(schedule.period_at(period.end + SHARED_BATCH_MEMORY));
+        let expires = listed_until(under, period);
         let mut ops = Vec::from_iter(key.filter(|_| limit.is_some()).and_then(|key| {
             let row = Row::new(table_of(under, period.start), &key, entry()?, Some(expires));
             Some(Op::Put { row: Row { replaces, ..row } })
@@ -135,6 +135,12 @@ impl Engine {
 
 pub(super) fn table_of(rule: &Rule, start: Timestamp) -> Table {
     Table::Window { rule: rule.id, start }
+}
+
+/// A table must last as long as any window that can refer to it.
+pub(super) fn listed_until(rule: &Rule, window: Period) -> Timestamp {
+    let schedule = Schedule::unstaggered(rule);
+    schedule.kept_until(schedule.period_at(window.end + SHARED_BATCH_MEMORY))
 }
 
 /// The attributes in a `row` of the counters `under`, or in the row that it refers to. They are empty

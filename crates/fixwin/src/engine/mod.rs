@@ -17,6 +17,8 @@
 mod admin;
 mod bans;
 mod companions;
+#[cfg(all(feature = "file", feature = "redis"))]
+pub mod copy;
 mod corrections;
 mod delivery;
 mod events;

@@ -14,6 +14,8 @@ use crate::store::change::{Batch, BatchId};
 use crate::store::resilient::IfDown;
 use crate::store::rows::{Row, Table};
 
+/// The name of a claim's cell is this, and then the digest of the caller's key.
+pub(super) const CELL_PREFIX: &str = "once ";
 /// A claim whose node has died ends after this long. It covers the longest wait of a check.
 const CLAIM_LIFE: Duration = Plan::MAX_WAIT.saturating_add(Duration::from_secs(10));
 
@@ -71,7 +73,8 @@ impl Engine {
     pub async fn attempt(&self, key: &[u8], request: &[u8]) -> Result<Attempt, StoreError> {
         let digest = |bytes| blake3::hash(bytes).to_hex()[..32].to_owned();
         let entry = Entry { request: digest(request), claimant: BatchId::new(), outcome: None };
-        let claim = Claim { engine: self.clone(), cell: format!("once {}", digest(key)), entry };
+        let claim =
+            Claim { engine: self.clone(), cell: format!("{CELL_PREFIX}{}", digest(key)), entry };
         let put = Batch::put(claim.row(CLAIM_LIFE).unless_present());
         self.store().submit(put, IfDown::Queue).await?;
         let json = self.store().get(Table::Cells, claim.cell.as_bytes()).await?;

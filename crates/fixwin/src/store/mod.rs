@@ -28,6 +28,8 @@ pub(crate) mod resilient;
 pub(crate) mod rows;
 #[cfg(feature = "ledger")]
 pub(crate) mod shelf;
+#[cfg(any(feature = "file", feature = "redis"))]
+pub(crate) mod tally;
 
 /// Whether a check spends what fits, or only looks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -33,8 +33,8 @@ pub(super) struct Contents {
 }
 
 impl Database {
-    /// Writes nothing to a database until it has proved sound.
-    pub fn open(folder: &Folder) -> Result<(Self, Contents), Fault> {
+    /// Makes the database if there is none, and writes nothing to one that is there.
+    pub fn verified(folder: &Folder) -> Result<Self, Fault> {
         match (size_of(&folder.database())?, size_of(&folder.log())?) {
             (None, None) => folder.create_database(format::create)?,
             // SQLite would take either for a new database, and delete the log.
@@ -42,15 +42,26 @@ impl Database {
             (Some(0 | 1), _) => return Err(Fault::Damaged("counts.db is empty".to_owned())),
             (Some(_), _) => {}
         }
-        let mut connection = Connection::open(folder.database())?;
+        let connection = Connection::open(folder.database())?;
         connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
         format::verify(&connection)?;
+        Ok(Self { connection, last_row: 0 })
+    }
+
+    /// Writes nothing to a database until it has proved sound.
+    pub fn open(folder: &Folder) -> Result<(Self, Contents), Fault> {
+        let mut connection = Self::verified(folder)?.connection;
         format::migrate(&mut connection)?;
+        let mut journal = Vec::new();
+        read_journal(&connection, |records| {
+            journal.extend(records);
+            Ok(())
+        })?;
         let contents = Contents {
             secret: connection.query_row("SELECT bytes FROM secret", [], |row| row.get(0))?,
             tables: read_tables(&connection)?,
-            journal: read_journal(&connection)?,
+            journal,
         };
         let last_row =
             connection.query_row("SELECT ifnull(max(id), 0) FROM journal", [], |row| row.get(0))?;
@@ -83,21 +94,7 @@ impl Database {
     pub fn fold<'a>(&mut self, records: impl Iterator<Item = &'a Record>) -> Result<(), Fault> {
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let mut last_period = None;
-        for record in records {
-            match record {
-                Record::Rule(rule) => write_rule(&transaction, rule)?,
-                Record::Count(count) => {
-                    let period = (count.rule, count.period, count.expires);
-                    let id = match last_period {
-                        Some((last, id)) if last == period => id,
-                        _ => write_period(&transaction, count)?,
-                    };
-                    last_period = Some((period, id));
-                    write_count(&transaction, id, count)?;
-                }
-            }
-        }
+        write_records(&transaction, records)?;
         Ok(transaction.commit()?)
     }
 
@@ -130,6 +127,28 @@ impl Database {
     }
 }
 
+pub(super) fn write_records<'a>(
+    connection: &Connection,
+    records: impl Iterator<Item = &'a Record>,
+) -> Result<(), Fault> {
+    let mut last_period = None;
+    for record in records {
+        match record {
+            Record::Rule(rule) => write_rule(connection, rule)?,
+            Record::Count(count) => {
+                let period = (count.rule, count.period, count.expires);
+                let id = match last_period {
+                    Some((last, id)) if last == period => id,
+                    _ => write_period(connection, count.rule, count.period, count.expires)?,
+                };
+                last_period = Some((period, id));
+                write_count(connection, id, count)?;
+            }
+        }
+    }
+    Ok(())
+}
+
 fn write_rule(connection: &Connection, record: &RuleRecord) -> Result<(), Fault> {
     let RuleRecord { rule, latest, restart_at, newcomers_until, newcomers } = *record;
     connection
@@ -138,11 +157,16 @@ fn write_rule(connection: &Connection, record: &RuleRecord) -> Result<(), Fault>
     Ok(())
 }
 
-/// Returns the id of the period of `count`.
-fn write_period(connection: &Connection, count: &CountRecord) -> Result<i64, Fault> {
+/// Returns the period's id.
+pub(super) fn write_period(
+    connection: &Connection,
+    rule: RuleId,
+    period: Period,
+    expires: Timestamp,
+) -> Result<i64, Fault> {
     let sql = "INSERT INTO periods (rule, starts, ends, expires) VALUES (?, ?, ?, ?)
                ON CONFLICT DO UPDATE SET expires = max(expires, excluded.expires) RETURNING id";
-    let values = [count.rule.0, count.period.start.0, count.period.end.0, count.expires.0];
+    let values = [rule.0, period.start.0, period.end.0, expires.0];
     Ok(connection.prepare_cached(sql)?.query_row(values.map(signed), |row| row.get(0))?)
 }
 
@@ -203,20 +227,23 @@ fn read_tables(connection: &Connection) -> Result<Vec<Record>, Fault> {
     Ok(records)
 }
 
-fn read_journal(connection: &Connection) -> Result<Vec<Record>, Fault> {
-    let mut records = Vec::new();
+/// Gives `take` the records of each commit, oldest first.
+pub(super) fn read_journal(
+    connection: &Connection,
+    mut take: impl FnMut(Vec<Record>) -> Result<(), Fault>,
+) -> Result<(), Fault> {
     let mut rows = connection.prepare("SELECT records FROM journal ORDER BY id")?;
     for bytes in rows.query_map([], |row| row.get::<_, Vec<u8>>(0))? {
         let unreadable = || Fault::Damaged("a row of the journal cannot be read".to_owned());
-        records.extend(journal::decode(&bytes?).ok_or_else(unreadable)?);
+        take(journal::decode(&bytes?).ok_or_else(unreadable)?)?;
     }
-    Ok(records)
+    Ok(())
 }
 
 pub(super) fn signed(number: u64) -> i64 {
     number.cast_signed()
 }
 
-fn unsigned(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
+pub(super) fn unsigned(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
     row.get(column).map(i64::cast_unsigned)
 }

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::Fault;
 
+const DATABASE: &str = "counts.db";
+
 /// The store's folder, which no other store can open while this value lives.
 #[derive(Debug)]
 pub(super) struct Folder {
@@ -27,8 +29,12 @@ impl Folder {
         }
     }
 
+    pub fn has_database(path: &Path) -> io::Result<bool> {
+        path.join(DATABASE).try_exists()
+    }
+
     pub fn database(&self) -> PathBuf {
-        self.path.join("counts.db")
+        self.path.join(DATABASE)
     }
 
     /// SQLite's write-ahead log, which holds the latest commits.

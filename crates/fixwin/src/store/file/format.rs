@@ -91,11 +91,11 @@ pub(super) fn verify(connection: &Connection) -> Result<(), Fault> {
     }
 }
 
-/// Brings the database to this release's version, in one transaction.
+/// Brings the database to this release's version, all at once. A transaction may be open.
 pub(super) fn migrate(connection: &mut Connection) -> Result<(), Fault> {
     let version = pragma::<u32>(connection, "user_version")? as usize;
     if version < VERSION {
-        let transaction = connection.transaction()?;
+        let transaction = connection.savepoint()?;
         for migration in &MIGRATIONS[(version + 1).saturating_sub(FIRST_VERSION)..] {
             transaction.execute_batch(migration)?;
         }

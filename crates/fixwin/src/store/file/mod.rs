@@ -4,11 +4,13 @@
 //! records, which wait for the next `commit`. The `writer` thread appends each commit
 //! to the journal in the `database` as one row, and between commits it folds the journal into the
 //! tables of counts (`tidying`). The `syncer` thread has the system write all that to the disk itself.
+//! `bulk` is for a copy, which works on the tables themselves.
 //!
 //! To store something new: add a kind of `Record`, its tag in `journal`, and its table in a migration
 //! in `format`. The compiler then names the other places. Records that become pending under one
 //! lock are committed together.
 
+pub(crate) mod bulk;
 mod commit;
 mod database;
 mod folder;

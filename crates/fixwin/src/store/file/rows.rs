@@ -15,17 +15,9 @@ const CELLS: &str = "cells";
 
 impl Database {
     pub fn write_rows(&mut self, rows: &mut [Row], now: Timestamp) -> Result<(), Fault> {
-        // This order is the fastest. It is stable, so the later of two rows with one key still wins.
-        rows.sort_by(|a, b| (a.table, &a.key).cmp(&(b.table, &b.key)));
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for group in rows.chunk_by(|a, b| a.table == b.table) {
-            match group[0].table {
-                Table::Feed => write_named(&transaction, FEED, group, now)?,
-                Table::Cells => write_named(&transaction, CELLS, group, now)?,
-                Table::Window { rule, start } => write_window(&transaction, rule, start, group)?,
-            }
-        }
+        write_rows(&transaction, rows, now)?;
         Ok(transaction.commit()?)
     }
 
@@ -60,10 +52,16 @@ impl Database {
     pub fn feed(&self) -> Result<Vec<Row>, Fault> {
         let mut select =
             self.connection.prepare(&format!("SELECT id, expires, json FROM {FEED}"))?;
-        let rows = select.query_map([], |row| {
-            let expires = row.get::<_, Option<i64>>(1)?.map(|at| Timestamp(at.cast_unsigned()));
-            Ok(Row::new(Table::Feed, row.get::<_, String>(0)?.as_bytes(), row.get(2)?, expires))
-        })?;
+        let rows = select.query_map([], |row| read_named(Table::Feed, row))?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    /// Up to `most` cells, in the order of their keys.
+    pub fn cells_after(&self, key: &[u8], most: usize) -> Result<Vec<Row>, Fault> {
+        let sql = format!("SELECT id, expires, json FROM {CELLS} WHERE id > ? ORDER BY id LIMIT ?");
+        let mut select = self.connection.prepare_cached(&sql)?;
+        let values = params![String::from_utf8_lossy(key), most as i64];
+        let rows = select.query_map(values, |row| read_named(Table::Cells, row))?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
@@ -87,6 +85,24 @@ impl Database {
         }
         Ok(true)
     }
+}
+
+pub(super) fn write_rows(to: &Connection, rows: &mut [Row], now: Timestamp) -> Result<(), Fault> {
+    // This order is the fastest. It is stable, so the later of two rows with one key still wins.
+    rows.sort_by(|a, b| (a.table, &a.key).cmp(&(b.table, &b.key)));
+    for group in rows.chunk_by(|a, b| a.table == b.table) {
+        match group[0].table {
+            Table::Feed => write_named(to, FEED, group, now)?,
+            Table::Cells => write_named(to, CELLS, group, now)?,
+            Table::Window { rule, start } => write_window(to, rule, start, group)?,
+        }
+    }
+    Ok(())
+}
+
+fn read_named(table: Table, row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
+    let expires = row.get::<_, Option<i64>>(1)?.map(|at| Timestamp(at.cast_unsigned()));
+    Ok(Row::new(table, row.get::<_, String>(0)?.as_bytes(), row.get(2)?, expires))
 }
 
 fn write_named(to: &Connection, name: &str, rows: &[Row], now: Timestamp) -> Result<(), Fault> {

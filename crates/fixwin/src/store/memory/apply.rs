@@ -24,7 +24,7 @@ const MAX_SHARED_BATCHES: usize = 20_000_000;
 
 /// `newcomers` tells whether a key was seen in this hour or the last. The rule's name and window are
 /// part of the format on disk. No policy can use that name.
-static APPLIED: LazyLock<Rule> = LazyLock::new(|| {
+pub(crate) static APPLIED: LazyLock<Rule> = LazyLock::new(|| {
     const { assert!(SHARED_BATCH_MEMORY.as_secs() == 3600) };
     let rule = Rule::new("\0settled receipts", Limit::per_hour(1));
     rule.newcomers(u64::MAX).max_keys(MAX_SHARED_BATCHES)

@@ -24,7 +24,10 @@ mod transaction;
 mod windows;
 
 #[cfg(feature = "file")]
-pub(crate) use shards::Secret;
+pub(crate) use shards::{Secret, lasting_fingerprint};
 pub(crate) use store::InMemory;
 pub use store::MemoryStore;
 use sweeper::Sweeper;
+
+#[cfg(all(feature = "file", feature = "policy", feature = "redis"))]
+pub(crate) use apply::APPLIED;

@@ -108,7 +108,7 @@ impl Shards {
                 );
                 hasher.finish()
             }
-            Some(secret) => key.with_bytes(|key| lasting_hash(secret, charge.rule, key)),
+            Some(secret) => key.with_bytes(|key| lasting_hash(secret, charge.rule.id, key)),
         };
         Fingerprint::new(hash).unwrap_or(Fingerprint::MIN)
     }
@@ -137,11 +137,22 @@ impl Shards {
     }
 }
 
+/// What [`Shards::fingerprint`] gives in a store that has `secret`.
+#[cfg(feature = "file")]
+pub(crate) fn lasting_fingerprint(
+    secret: &Secret,
+    rule: RuleId,
+    key: Option<&[u8]>,
+) -> Fingerprint {
+    let Some(key) = key else { return Fingerprint::MAX };
+    Fingerprint::new(lasting_hash(secret, rule, key)).unwrap_or(Fingerprint::MIN)
+}
+
 /// This hash names counts on disk, so it must never change.
 #[cold]
-fn lasting_hash(secret: &Secret, rule: &Rule, key: &[u8]) -> u64 {
+fn lasting_hash(secret: &Secret, rule: RuleId, key: &[u8]) -> u64 {
     let mut hasher = SipHasher24::new_with_key(secret);
-    hasher.write(&rule.id().to_le_bytes());
+    hasher.write(&rule.0.to_le_bytes());
     hasher.write(key);
     hasher.finish()
 }

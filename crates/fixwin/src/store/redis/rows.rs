@@ -18,9 +18,10 @@ use crate::{StoreError, Timestamp};
 const FEED: &str = include_str!("feed.lua");
 
 /// One script, so that no hash is left without a TTL. Before Redis 7 there is no GT.
-const PUT_FIELD: &str = "
-local key, ttl = KEYS[1], ARGV[4]
-redis.call(ARGV[1], key, ARGV[2], ARGV[3])
+/// ARGV has the command, the TTL, and then each field and its value.
+pub(super) const PUT_FIELDS: &str = "
+local key, ttl = KEYS[1], ARGV[2]
+for i = 3, #ARGV, 2 do redis.call(ARGV[1], key, ARGV[i], ARGV[i + 1]) end
 local is_new = redis.pcall('EXPIRE', key, ttl, 'NX')
 if type(is_new) == 'table' then redis.call('EXPIRE', key, ttl) else redis.call('EXPIRE', key, ttl, 'GT') end";
 
@@ -50,12 +51,12 @@ pub(super) async fn put(link: &Link, row: &Row) -> Result<(), StoreError> {
         }
         Table::Window { .. } => {
             command = cmd("EVAL");
-            command.arg(PUT_FIELD).arg(1).arg(name_of_row(link, *table, key));
+            command.arg(PUT_FIELDS).arg(1).arg(name_of_row(link, *table, key));
             command
                 .arg(if *replaces { "HSET" } else { "HSETNX" })
+                .arg(ttl)
                 .arg(&key[..])
-                .arg(value)
-                .arg(ttl);
+                .arg(value);
         }
     }
     ask(link, *table, key, &command).await
@@ -169,7 +170,7 @@ pub(super) async fn mark(
     })
 }
 
-async fn ask<T: FromRedisValue>(
+pub(super) async fn ask<T: FromRedisValue>(
     link: &Link,
     table: Table,
     key: &[u8],
@@ -199,7 +200,7 @@ fn feed_key(link: &Link, number: u64) -> String {
 }
 
 /// The key that holds a row, alone or among others.
-fn name_of_row(link: &Link, table: Table, key: &[u8]) -> String {
+pub(super) fn name_of_row(link: &Link, table: Table, key: &[u8]) -> String {
     let digest = table.digest_of(key);
     match table {
         Table::Feed => feed_key(link, 1),
@@ -208,7 +209,7 @@ fn name_of_row(link: &Link, table: Table, key: &[u8]) -> String {
     }
 }
 
-fn name_of(link: &Link, key: RedisKey) -> String {
+pub(super) fn name_of(link: &Link, key: RedisKey) -> String {
     let mut name = String::new();
     key.write_name(&link.context.options.prefix, &mut name);
     name

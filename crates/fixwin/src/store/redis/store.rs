@@ -118,7 +118,7 @@ impl RedisStore {
         self.counts.link.outage()
     }
 
-    fn link(&self) -> &Link {
+    pub(super) fn link(&self) -> &Link {
         &self.counts.link
     }
 

@@ -24,6 +24,7 @@ pub fn parse(command: Command) -> ArgMatches {
         .clone()
         .mut_subcommand("serve", |serve| serve.mut_args(prepare))
         .mut_subcommand("token", |token| token.mut_args(prepare))
+        .mut_subcommand("copy", |copy| copy.mut_args(prepare))
         .mut_subcommand("replay", without_variables)
         .get_matches();
     if let (Some("serve"), Some(serve)) =

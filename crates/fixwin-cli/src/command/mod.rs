@@ -1,5 +1,6 @@
 //! The command line.
 
+mod copy;
 mod environment;
 mod explain;
 mod logging;
@@ -36,6 +37,8 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Print the admin token of a node on this machine
     Token(token::Args),
+    /// Copy counts, credit, usage, adjustments and bans to another store
+    Copy(Box<copy::Args>),
     /// Check a policy and say in words what it enforces
     Validate(validate::Args),
     /// Say which rules apply to a request, and why the others do not
@@ -70,6 +73,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Serve(args) => serve::run(*args),
         Command::Token(args) => token::run(&args),
+        Command::Copy(args) => copy::run(&args),
         Command::Validate(args) => validate::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Schema => schema::run(),

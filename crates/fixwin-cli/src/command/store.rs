@@ -8,6 +8,9 @@ use super::WrongCall;
 use super::state::StateDir;
 use crate::number;
 
+/// Where the counts are in a state folder.
+pub const DEFAULT_FOLDER: &str = "counts";
+
 /// The flags that say where counts are kept.
 #[derive(clap::Args)]
 #[group(skip)]
@@ -44,17 +47,14 @@ impl StoreArgs {
         if let Some(folder) = store.strip_prefix("file:") {
             return Ok(FileStore::open(folder).map_err(wrong)?.into());
         }
-        let mut options = RedisOptions::new(store)
-            .map_err(wrong)?
-            .prefix(self.store_prefix)
-            .timeout(self.store_timeout);
-        if let Some(path) = &self.store_ca {
-            options = options.ca_certificates(read("--store-ca", path)?);
-        }
-        if let (Some(chain), Some(key)) = (&self.store_cert, &self.store_key) {
-            options =
-                options.client_certificate(read("--store-cert", chain)?, read("--store-key", key)?);
-        }
+        let flags = RedisFlags {
+            name: "--store",
+            prefix: &self.store_prefix,
+            ca: &self.store_ca,
+            cert: &self.store_cert,
+            key: &self.store_key,
+        };
+        let options = flags.options(store)?.timeout(self.store_timeout);
         let redis = RedisStore::connect(options).await.map_err(wrong)?;
         let without = "what this node counts while Redis is down will not outlast the process";
         let with_state = |path| redis.clone().with_state(&StateFolder::open(path)?);
@@ -68,12 +68,36 @@ fn open_default(state: &StateDir) -> Result<Backend, WrongCall> {
             "{cause}; name another folder with --state-dir, or another store with --store"
         ))
     };
-    let folder = state.path().map_err(|cause| wrong(&cause))?.join("counts");
+    let folder = state.path().map_err(|cause| wrong(&cause))?.join(DEFAULT_FOLDER);
     let store = FileStore::open(&folder).map_err(|error| wrong(&error))?;
     tracing::info!("counting on the disk, in {}", folder.display());
     Ok(store.into())
 }
 
-fn read(flag: &str, path: &Path) -> Result<Vec<u8>, WrongCall> {
-    std::fs::read(path).map_err(|error| WrongCall(format!("{flag} {}: {error}", path.display())))
+/// What goes with a Redis URL: the values of the flags whose names start with `name`.
+pub struct RedisFlags<'a> {
+    pub name: &'a str,
+    pub prefix: &'a str,
+    pub ca: &'a Option<PathBuf>,
+    pub cert: &'a Option<PathBuf>,
+    pub key: &'a Option<PathBuf>,
+}
+
+impl RedisFlags<'_> {
+    pub fn options(&self, url: &str) -> Result<RedisOptions, WrongCall> {
+        let name = self.name;
+        let read = |flag: &str, path: &Path| {
+            std::fs::read(path)
+                .map_err(|error| WrongCall(format!("{name}-{flag} {}: {error}", path.display())))
+        };
+        let options = RedisOptions::new(url).map_err(|error| WrongCall(format!("{name}: {error}")));
+        let mut options = options?.prefix(self.prefix);
+        if let Some(path) = self.ca {
+            options = options.ca_certificates(read("ca", path)?);
+        }
+        if let (Some(chain), Some(key)) = (self.cert, self.key) {
+            options = options.client_certificate(read("cert", chain)?, read("key", key)?);
+        }
+        Ok(options)
+    }
 }

@@ -2,6 +2,7 @@
 
 mod adjustments;
 mod attack;
+mod copy;
 mod disk;
 mod forward_auth;
 mod jwt;
@@ -42,6 +43,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("cluster", shared_store::cluster),
     ("lease", lease::run),
     ("usage", usage::run),
+    ("copy", copy::run),
     ("simulate", simulator::run),
     ("replay", replay::run),
 ];

@@ -18,10 +18,12 @@ pub fn run() {
     let redis = Redis::start("");
     let folder = tempfile::tempdir().unwrap();
     std::thread::scope(|scope| {
-        scope.spawn(|| runtime().block_on(fill(FileStore::open(&folder).unwrap().into(), 50_000)));
+        scope.spawn(|| {
+            runtime().block_on(fill(POLICY, FileStore::open(&folder).unwrap().into(), KEYS, 50_000))
+        });
         runtime().block_on(async {
             let options = RedisOptions::new(&redis.url()).unwrap().timeout(Duration::from_secs(30));
-            fill(RedisStore::connect(options).await.unwrap().into(), 250).await;
+            fill(POLICY, RedisStore::connect(options).await.unwrap().into(), KEYS, 250).await;
         });
     });
 
@@ -32,17 +34,17 @@ pub fn run() {
     measure("disk", &format!("file:{}", folder.path().display()), disk_bytes);
 }
 
-fn runtime() -> Runtime {
+pub fn runtime() -> Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-async fn fill(store: Backend, caller_count: usize) {
-    let engine = Engine::new(POLICY.parse().unwrap(), store);
+pub async fn fill(policy: &str, store: Backend, keys: usize, caller_count: usize) {
+    let engine = Engine::new(policy.parse().unwrap(), store);
     let mut callers = JoinSet::new();
     for caller in 0..caller_count {
         let engine = engine.clone();
         callers.spawn(async move {
-            for number in (caller..KEYS).step_by(caller_count) {
+            for number in (caller..keys).step_by(caller_count) {
                 let account = format!("account-{number}");
                 let plan = engine.policy().plan(&[("account", account.as_str())]).unwrap();
                 assert!(engine.decide(&plan).await.is_allowed());

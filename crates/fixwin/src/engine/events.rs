@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use super::listing::listed_attributes;
 use super::{Engine, Shared};
 use crate::policy::{KeyDigest, KeyValues, Plan, PlannedCharge};
-use crate::{Decision, Timestamp, Usage};
+use crate::{Decision, StoreError, Timestamp, Usage};
 
 const MAX_WATCHED_KEYS: usize = 100_000;
 /// However many of its requests are settled, a key is looked at no more often than this.
@@ -81,12 +81,7 @@ impl Engine {
     /// What `usage` shows that this node has not raised yet, without the attributes.
     fn new_events(&self, charge: &PlannedCharge, usage: &Usage, is_degraded: bool) -> Vec<Event> {
         let (used, limit) = (usage.used(), charge.limit_in(usage));
-        let is_reached = |share: &&u16| {
-            limit > 0 && u128::from(used) * 100 >= u128::from(limit) * u128::from(**share)
-        };
-        let reached = charge.rule.notify.iter().take_while(is_reached);
-        let spent = (usage.credit() == Some(0) && !is_degraded).then_some(EventKind::CreditSpent);
-        let mut kinds = reached.map(|share| EventKind::Threshold(*share)).chain(spent).peekable();
+        let mut kinds = levels_reached(charge, usage, is_degraded).peekable();
         if kinds.peek().is_none() || usage.is_overflow() || usage.is_shadow() {
             return Vec::new();
         }
@@ -147,24 +142,53 @@ impl Engine {
         if charge.is_soft && charge.rule.lists_keys() && usage.used() > 0 {
             self.submit(self.list_with(charge, &usage)).await;
         }
-        let events = self.new_events(charge, &usage, false);
-        if events.is_empty() {
+        if levels_reached(charge, &usage, false).next().is_none() {
             return true;
         }
-        let adjustments = self.admin().adjustments_of(charge);
-        let adjusted = || adjustments.iter().find_map(|it| it.counter()?.attributes.clone());
-        let attributes = match charge.exported_attributes() {
-            Some(attributes) => attributes,
-            None => {
-                let listed = listed_attributes(self.store(), charge, &usage).await;
-                listed.ok().flatten().or_else(adjusted).unwrap_or_default()
-            }
+        let attributes = match self.attributes_of(charge, &usage).await {
+            Err(StoreError::Unavailable(_)) => return false,
+            found => found.unwrap_or_default(),
         };
-        for event in events {
-            self.post_event(Event { attributes: attributes.clone(), ..event });
+        // If the key's listing still waits on another node, a later look or request raises its events.
+        if !attributes.is_empty() || charge.key.digest().is_none() {
+            for event in self.new_events(charge, &usage, false) {
+                self.post_event(Event { attributes: attributes.clone(), ..event });
+            }
         }
         true
     }
+
+    /// A charge from a receipt has only its key's digest. They are empty if nothing else has them.
+    async fn attributes_of(
+        &self,
+        charge: &PlannedCharge,
+        usage: &Usage,
+    ) -> Result<BTreeMap<String, String>, StoreError> {
+        if let Some(attributes) = charge.exported_attributes() {
+            return Ok(attributes);
+        }
+        // After an outage, the key's listing may still be in the outbox.
+        self.store().deliver_unsent().await?;
+        let listed = listed_attributes(self.store(), charge, usage).await?;
+        let adjustments = self.admin().adjustments_of(charge);
+        let adjusted = || adjustments.iter().find_map(|it| it.counter()?.attributes.clone());
+        Ok(listed.or_else(adjusted).unwrap_or_default())
+    }
+}
+
+/// All that `usage` shows, whether or not it is news.
+fn levels_reached(
+    charge: &PlannedCharge,
+    usage: &Usage,
+    is_degraded: bool,
+) -> impl Iterator<Item = EventKind> {
+    let (used, limit) = (usage.used(), charge.limit_in(usage));
+    let is_reached = move |share: &&u16| {
+        limit > 0 && u128::from(used) * 100 >= u128::from(limit) * u128::from(**share)
+    };
+    let reached = charge.rule.notify.iter().take_while(is_reached);
+    let spent = (usage.credit() == Some(0) && !is_degraded).then_some(EventKind::CreditSpent);
+    reached.map(|share| EventKind::Threshold(*share)).chain(spent)
 }
 
 /// Runs until no key is left to look at, or the engine or the runtime ends.

@@ -10,21 +10,34 @@ use crate::past::preload_faketime;
 pub struct Clock {
     folder: TempDir,
     seconds_ahead: i64,
+    is_cached: bool,
 }
 
 impl Clock {
     pub fn starting_at(epoch_seconds: i64) -> Self {
-        let mut clock = Self { folder: TempDir::new().unwrap(), seconds_ahead: 0 };
+        let folder = TempDir::new().unwrap();
+        let mut clock = Self { folder, seconds_ahead: 0, is_cached: false };
         clock.jump(epoch_seconds - UNIX_EPOCH.elapsed().unwrap().as_secs() as i64);
         clock
+    }
+
+    /// Programs run much faster on this clock, but see a jump at once only if they start after it.
+    pub fn cached(self) -> Self {
+        Self { is_cached: true, ..self }
     }
 
     /// Makes the program read the time from this clock.
     pub fn govern(&self, command: &mut Command) {
         preload_faketime(command);
-        command
-            .env("FAKETIME_TIMESTAMP_FILE", self.folder.path().join("offset"))
-            .env("FAKETIME_NO_CACHE", "1");
+        command.env("FAKETIME_TIMESTAMP_FILE", self.folder.path().join("offset"));
+        if !self.is_cached {
+            command.env("FAKETIME_NO_CACHE", "1");
+        }
+    }
+
+    pub fn jump_to(&mut self, epoch_seconds: i64) {
+        let now = UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 + self.seconds_ahead;
+        self.jump(epoch_seconds - now);
     }
 
     /// Jumps ahead, or back if `seconds` is negative.

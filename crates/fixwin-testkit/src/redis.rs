@@ -23,11 +23,16 @@ impl Redis {
     /// A server that reads the time from `clock`.
     pub fn start_on(clock: &Clock) -> Self {
         let mut redis = Self::start("");
-        clock.govern(&mut redis.command);
-        redis.restart();
-        let is_faked = !redis.process.log().contains("cannot be preloaded");
-        assert!(is_faked, "this needs glibc and faketime; ./scripts/test installs it");
+        redis.restart_on(clock);
         redis
+    }
+
+    /// Restarts the server, which reads the time from `clock` from now on.
+    pub fn restart_on(&mut self, clock: &Clock) {
+        clock.govern(&mut self.command);
+        self.restart();
+        let is_faked = !self.process.log().contains("cannot be preloaded");
+        assert!(is_faked, "this needs glibc and faketime; ./scripts/test installs it");
     }
 
     /// A lone sentinel, which knows `primary` as `main`.

@@ -11,8 +11,10 @@ const ADMIN_ROUTES: &[&str] = &[
     "/v1/adjustments",
     "/v1/customer",
     "/v1/explain",
+    "/v1/history",
     "/v1/lookup",
     "/v1/reset",
+    "/v1/rules/",
     "/v1/usage",
     "/dashboard/data",
 ];

@@ -144,7 +144,10 @@ impl Customer {
             "{body} at {}: {decision}",
             self.ledger.now
         );
-        self.ledger.note_level();
+        // A refusal leaves no trace while nothing counts against the key's limit.
+        if drawn.is_some() || self.ledger.has_counted() {
+            self.ledger.note_level();
+        }
         // In an outage no node can know that a balance is really gone.
         if !is_outage {
             self.ledger.note_spent_credit();

@@ -71,6 +71,10 @@ impl Ledger {
         self.bills.entry(self.period()).or_default()
     }
 
+    pub fn has_counted(&mut self) -> bool {
+        self.bill().counted > 0
+    }
+
     fn room(&mut self) -> u64 {
         self.limit().saturating_sub(self.bill().counted)
     }

@@ -52,7 +52,9 @@ pub mod admin {
     //! [`Engine::admin`](crate::Engine::admin) is the way in.
 
     pub use crate::adjustments::{AdjustError, Adjustment, Change, Counter, Grant};
-    pub use crate::engine::{Admin, Export, ExportError, KeyUsage, LimitChanges, WhichWindow};
+    pub use crate::engine::{
+        Admin, Audit, Board, Export, ExportError, KeyUsage, LimitChange, WhichWindow,
+    };
     pub use crate::policy::block::Block;
 }
 #[cfg(feature = "calendar")]

@@ -32,6 +32,9 @@ pub struct Args {
     /// The bearer token for admin routes [default: the one that `fixwin token` prints]
     #[arg(long, value_name = "TOKEN", env = "FIXWIN_ADMIN_TOKEN", value_parser = NonEmptyStringValueParser::new())]
     admin_token: Option<String>,
+    /// More tokens: a YAML list of {name, role, token}, where a role is read or write. It reloads
+    #[arg(long, value_name = "FILE", env = "FIXWIN_ADMIN_TOKENS")]
+    admin_tokens: Option<PathBuf>,
     /// How long a client's connection may be idle; keep it above your load balancer's own
     #[arg(long, value_name = "TIME", env = "FIXWIN_IDLE_TIMEOUT", default_value = "75s", value_parser = number::duration)]
     idle_timeout: Duration,
@@ -125,6 +128,7 @@ fn run_with_log(args: Args, log: LineWriter) -> anyhow::Result<()> {
         listen: args.listen,
 
         policy_file,
+        admin_tokens: args.admin_tokens,
         proxy: args.proxy.settings()?,
         grpc: args.envoy.grpc()?,
         webhook: args.webhook.webhook()?,

@@ -12,11 +12,9 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use super::serve::parse_listen;
 use super::state::{StateArgs, StateDir};
 use super::{WrongCall, output};
-use crate::serve::AdminToken;
+use crate::serve::{AdminToken, MIN_TOKEN_CHARS};
 
 const FILE: &str = "admin-token";
-/// A shorter token could be guessed over a network.
-const MIN_CHARS: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,10 +48,10 @@ pub fn for_node(
             state.open_if_usable("the admin routes need --admin-token", |it| read_or_make(&it))?;
         return Ok(own.map_or(AdminToken::None, AdminToken::Own));
     };
-    let least = if listen.ip().to_canonical().is_loopback() { 1 } else { MIN_CHARS };
+    let least = if listen.ip().to_canonical().is_loopback() { 1 } else { MIN_TOKEN_CHARS };
     if given.trim().chars().count() < least {
         return Err(WrongCall(format!(
-            "--admin-token: this one could be guessed; give at least {MIN_CHARS} characters, or leave \
+            "--admin-token: this one could be guessed; give at least {MIN_TOKEN_CHARS} characters, or leave \
              it out and fixwin makes one"
         )));
     }
@@ -65,7 +63,7 @@ fn read(folder: &Path) -> io::Result<String> {
     let about =
         |kind, cause| io::Error::new(kind, format!("cannot read {}: {cause}", path.display()));
     let text = fs::read_to_string(&path).map_err(|error| about(error.kind(), error.to_string()))?;
-    if text.trim().len() < MIN_CHARS {
+    if text.trim().len() < MIN_TOKEN_CHARS {
         return Err(about(ErrorKind::InvalidData, "it holds no token; delete it".to_owned()));
     }
     Ok(text.trim().to_owned())

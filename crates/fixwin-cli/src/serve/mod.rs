@@ -39,7 +39,7 @@ use fixwin::{Backend, Policy, StoreError};
 use rustls::ServerConfig;
 use tokio::time::Instant;
 
-pub use self::admin::AdminToken;
+pub use self::admin::{AdminToken, MIN_TOKEN_CHARS};
 pub use self::envoy::Switches;
 use self::envoy::{Envoy, Grpc};
 use self::node::Node;
@@ -62,6 +62,7 @@ pub struct Settings {
     pub proxy: Option<ProxySettings>,
     pub grpc: Option<(SocketAddr, Option<ServerConfig>)>,
     pub webhook: Option<Webhook>,
+    pub admin_tokens: Option<PathBuf>,
     pub envoy_config: Option<PathBuf>,
     pub envoy_switches: Switches,
     pub idle_timeout: Duration,
@@ -83,7 +84,14 @@ pub async fn run(
     admin_token: AdminToken,
     settings: Settings,
 ) -> anyhow::Result<()> {
-    let node = Arc::new(Node::new(store.clone(), settings.decision_log, settings.proxy.is_some()));
+    let bind = |address, flag| Listener::bind(address, flag, settings.idle_timeout);
+    let name = format!(
+        "{}:{}",
+        rustix::system::uname().nodename().to_string_lossy(),
+        settings.listen.port()
+    );
+    let node =
+        Arc::new(Node::new(name, store.clone(), settings.decision_log, settings.proxy.is_some()));
     // If this fails, the store has said why, and the node goes on trying.
     let _ = node.engine.sync().await;
     node.set_policy(policy).map_err(|error| match settings.policy_file {
@@ -94,13 +102,15 @@ pub async fn run(
     let mut shutdown =
         Shutdown::listen(node.drain.clone(), settings.drain_delay, settings.drain_timeout)?;
     reload::watch_policy(&node, settings.policy_file)?;
+    let is_on_loopback = settings.listen.ip().to_canonical().is_loopback();
+    let admin = admin::Routes::start(&node, &admin_token, settings.admin_tokens, is_on_loopback)?;
     if let Some(log) = &node.decision_log {
         log.reopen_on_hangup()?;
     }
     if let Some(path) = settings.envoy_config {
         envoy.watch_files(path)?;
     }
-    tokio::spawn(observe::sample_forever(node.metrics.clone()));
+    tokio::spawn(observe::sample_forever(node.metrics.clone(), store.clone()));
     tokio::spawn(give_memory_back());
     if let Some(webhook) = settings.webhook {
         tokio::spawn(webhook.deliver_events(node.clone()));
@@ -109,7 +119,6 @@ pub async fn run(
     }
     tokio::spawn(answer_waiters_at_drain(node.clone()));
 
-    let bind = |address, flag| Listener::bind(address, flag, settings.idle_timeout);
     let api = bind(settings.listen, "--listen")?;
     if let Some(ProxySettings { listen, upstream, max_body }) = settings.proxy {
         let listener = bind(listen, "--proxy-listen")?.with_stall_timeout(2 * upstream.timeout);
@@ -127,10 +136,10 @@ pub async fn run(
     // Whoever gets an answer from the API may expect to find these lines.
     tokio::task::spawn_blocking(move || settings.log.flush()).await?;
     admin_token.show_link(&api.url());
-    let admin_gate = admin::Gate::new(&admin_token);
-    let routes = Arc::new(Routes { node, envoy, admin_gate });
+    tokio::spawn(node.clone().post_figures_forever());
+    let routes = Arc::new(Routes { node: node.clone(), envoy, admin });
     shutdown.serve(api, move |request, peer| routes.clone().answer(request, peer));
-    let outcome = shutdown.wait(|deadline| deliver(&store, deadline)).await;
+    let outcome = shutdown.wait(|deadline| deliver(&node, deadline)).await;
     match store.unsent() {
         0 => outcome,
         unsent if store.unsent_is_saved() => {
@@ -143,7 +152,9 @@ pub async fn run(
 }
 
 /// Gives the store all that it lacks, if it is up by `deadline`.
-async fn deliver(store: &Backend, deadline: Instant) {
+async fn deliver(node: &Node, deadline: Instant) {
+    node.post_last_figures().await;
+    let store = node.engine.store();
     while matches!(store.flush().await, Err(StoreError::Unavailable(_)))
         && store.unsent() > 0
         && Instant::now() < deadline

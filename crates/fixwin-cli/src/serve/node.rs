@@ -2,9 +2,10 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
 use fixwin::policy::PolicyRule;
-use fixwin::{Backend, Engine, Policy};
+use fixwin::{Backend, Engine, Policy, StoreError};
 
-use super::observe::{DecisionLog, Metrics, RuleSource};
+use super::observe::service::{POST_INTERVAL, Service};
+use super::observe::{DecisionLog, Metrics, RefusedKey, RuleSource};
 use super::transport::Drain;
 use crate::envoy_rules::EnvoyRules;
 
@@ -18,6 +19,7 @@ pub struct Node {
     pub engine: Engine,
     pub metrics: Arc<Metrics>,
     pub decision_log: Option<Arc<DecisionLog>>,
+    pub service: Service,
     pub drain: Drain,
     /// Without rule files, the policy answers Envoy.
     pub envoy_rules: ArcSwapOption<EnvoyRules>,
@@ -26,14 +28,20 @@ pub struct Node {
 
 impl Node {
     /// It has no rules yet.
-    pub fn new(store: Backend, decision_log: Option<Arc<DecisionLog>>, has_proxy: bool) -> Self {
+    pub fn new(
+        name: String,
+        store: Backend,
+        decision_log: Option<Arc<DecisionLog>>,
+        has_proxy: bool,
+    ) -> Self {
         let metrics = Arc::new(Metrics::new());
         let mut engine = Engine::new(Policy::default(), store).observed_by(metrics.clone());
         if let Some(log) = &decision_log {
             engine = engine.observed_by(log.clone());
         }
         let (drain, envoy_rules) = (Drain::default(), ArcSwapOption::empty());
-        Self { engine, metrics, decision_log, drain, envoy_rules, has_proxy }
+        let service = Service::new(name, &engine);
+        Self { engine, metrics, service, decision_log, drain, envoy_rules, has_proxy }
     }
 
     pub fn set_policy(&self, policy: Policy) -> Result<(), UnfitPolicy> {
@@ -44,6 +52,7 @@ impl Node {
         let policy = self.engine.policy();
         policy.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         self.track(RuleSource::Policy, policy.rules());
+        self.service.enforces(&policy);
         Ok(())
     }
 
@@ -54,10 +63,36 @@ impl Node {
 
     /// Writes what an operator did to the decision log, if there is one. `fields` is an object that
     /// holds no secret, and no `time` or `action`.
-    pub fn log_action(&self, action: &str, fields: serde_json::Value) {
+    pub fn log_action(&self, by: &str, action: &str, mut fields: serde_json::Value) {
         if let Some(log) = &self.decision_log {
+            fields["by"] = by.into();
             log.action(action, &fields);
         }
+    }
+
+    pub async fn post_figures_forever(self: Arc<Self>) {
+        let mut has_warned = false;
+        while !self.drain.has_begun() {
+            // An outage is logged where it is found.
+            if let Err(StoreError::Setup(cause)) =
+                self.service.post(&self.engine, &self.metrics, false).await
+                && !std::mem::replace(&mut has_warned, true)
+            {
+                tracing::warn!("other nodes' dashboards cannot show this one: {cause}");
+            }
+            tokio::time::sleep(POST_INTERVAL).await;
+        }
+    }
+
+    /// The keys that any node has refused lately.
+    pub async fn refused_keys(&self) -> Vec<RefusedKey> {
+        self.service.refused_keys(&self.engine, &self.metrics).await
+    }
+
+    pub async fn post_last_figures(&self) {
+        let now = self.engine.store().now().as_millis() / 1000;
+        self.metrics.rules.all().iter().for_each(|rule| rule.stats.sample(now));
+        let _ = self.service.post(&self.engine, &self.metrics, true).await;
     }
 
     pub fn store_name(&self) -> &'static str {

@@ -14,7 +14,10 @@ use serde::de::DeserializeOwned;
 
 use super::reply::Problem;
 use super::transport::Inbound;
+use crate::number;
 
+const DEFAULT_PAGE: u64 = 100;
+const MAX_PAGE: u64 = 1000;
 const MAX_BODY_BYTES: usize = 128 << 10;
 /// What a request takes while it waits for its body.
 const WAITING_BYTES: usize = 16 << 10;
@@ -60,6 +63,12 @@ pub async fn body_of(
 pub fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T, Problem> {
     let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
     serde_path_to_error::deserialize(pairs).map_err(|error| Problem::bad_request(error.to_string()))
+}
+
+/// The `count` of a query. It comes as text, so that it may have separators, as in `1_000`.
+pub fn page_size(count: Option<String>) -> Result<usize, Problem> {
+    let count = count.map_or(Ok(DEFAULT_PAGE), |text| number::whole(&text, 1..=MAX_PAGE));
+    Ok(count.map_err(|cause| Problem::bad_request(format!("count: {cause}")))? as usize)
 }
 
 pub fn wrong_method(allowed: &'static str) -> Problem {

@@ -17,7 +17,7 @@ use super::{admin, api, forward_auth, health, idempotency, pages};
 pub struct Routes {
     pub node: Arc<Node>,
     pub envoy: Arc<Envoy>,
-    pub admin_gate: admin::Gate,
+    pub admin: Arc<admin::Routes>,
 }
 
 impl Routes {
@@ -71,7 +71,7 @@ impl Routes {
                 pages::playground::run(request.uri().query().unwrap_or_default()).await
             }
             path if let Some(route) = admin::Route::at(path) => {
-                return Box::pin(admin::answer(node, &self.admin_gate, route, request)).await;
+                return Box::pin(self.admin.answer(node, route, request)).await;
             }
             path if let Some(page) = pages::find(path) => require_get(&request).map(|()| page),
             _ => {
@@ -97,6 +97,7 @@ fn is_below(prefix: &str, path: &str) -> bool {
         admin::adjustments::create,
         admin::adjustments::list,
         admin::adjustments::delete,
+        admin::audit::list,
         admin::limits::set_limits,
         admin::counters::lookup,
         admin::counters::history,

@@ -16,7 +16,7 @@ use utoipa::{PartialSchema, ToSchema};
 const MAX_ATTRIBUTES: usize = 64;
 
 /// Names and values. It is a list, because a map would hide a name that comes twice.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Attributes(Vec<(Attribute, String)>);
 
 impl Attributes {
@@ -30,6 +30,19 @@ impl Attributes {
     /// Whether `attribute` is named, if only with a null.
     pub fn mentions(&self, attribute: &Attribute) -> bool {
         self.0.iter().any(|(other, _)| other == attribute)
+    }
+
+    /// Adds a value, unless `name` has one or a null already.
+    pub fn add(&mut self, name: &str, value: &str) {
+        if let Some(attribute) = name.parse().ok().filter(|it| !self.mentions(it)) {
+            // An IPv6 client is shown as its network, and any address in that has the same key.
+            let network = value.split_once('/').filter(|_| attribute == Attribute::Ip);
+            self.0.push((attribute, network.map_or(value, |(address, _)| address).to_owned()));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Attribute, String)> {
+        self.0.iter()
     }
 
     pub fn take_if(&mut self, test: impl Fn(&Attribute, &str) -> bool) -> Vec<(Attribute, String)> {

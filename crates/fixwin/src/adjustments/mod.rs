@@ -76,7 +76,7 @@ pub enum Change {
 }
 
 /// One key of one rule.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counter {
     /// The rule's [`id`](crate::policy::PolicyRule::id).
     pub rule: String,

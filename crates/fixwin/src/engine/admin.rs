@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Bans, Engine, Export, ExportError, WhichWindow};
+use super::listing::listed_attributes;
+use super::{Bans, Engine, Export, ExportError, KeyUsage, WhichWindow};
 use crate::adjustments::{AdjustError, Adjustment, Change, Counter, Grants};
 use crate::policy::{CounterKey, Plan, PlannedCharge, PolicyRule};
 use crate::schedule::Schedule;
@@ -15,15 +16,13 @@ use crate::{Charge, Limit, StoreError, Timestamp, Usage};
 /// Many adjustments are stored this many at a time, so that checks get their turn in between.
 const ADJUSTMENTS_AT_ONCE: usize = 64;
 
-/// What [`Admin::set_limits`] did, in numbers of keys.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct LimitChanges {
-    /// Had no lasting own limit.
-    pub added: usize,
-    /// Had another.
-    pub changed: usize,
-    /// Had one, and were not listed.
-    pub removed: usize,
+/// One key's part in what [`Admin::set_limits`] did.
+#[derive(Debug, Clone)]
+pub struct LimitChange {
+    /// `None` if the key had no lasting own limit.
+    pub before: Option<Arc<Adjustment>>,
+    /// `None` if it was not listed.
+    pub after: Option<Adjustment>,
 }
 
 /// Looks up, adjusts, resets and exports. Made by [`Engine::admin`].
@@ -94,6 +93,37 @@ impl Admin<'_> {
         let schedule = Schedule::of(&self.counter_of(charge));
         let period = schedule.period_at(self.engine.store().now());
         schedule.real_time(period.start)..schedule.counts_until(period)
+    }
+
+    /// Whether `row` of an export counts from the billing day that its key has now.
+    pub fn is_on_billing_day(self, rule: &Arc<PolicyRule>, row: &KeyUsage) -> bool {
+        let key = row.key.map_or(CounterKey::Shared, |key| CounterKey::Labelled(key, "".into()));
+        let day = self.engine.terms(&PlannedCharge::new(rule, key)).starts_on;
+        rule.counting_from(day).id == row.counted_under
+    }
+
+    /// The attributes that the key of `charge` has in the export of its current window, or else of its last.
+    pub async fn listed_attributes(
+        self,
+        charge: &PlannedCharge,
+    ) -> Option<BTreeMap<String, String>> {
+        let (store, under) = (self.engine.store(), self.counter_of(charge).rule);
+        let now = Some(store.now()).filter(|_| charge.rule.lists_keys())?;
+        let last = Timestamp(self.window_of(charge).start.0.saturating_sub(1));
+        for (under, at) in [(under, now), (charge.rule(), now), (under, last)] {
+            if let Some(found) = listed_attributes(store, charge, under, at).await.ok()? {
+                return Some(found);
+            }
+        }
+        None
+    }
+
+    /// The highest limit that a request of the key of `charge` has met in its current window, if the
+    /// rule has `keep`.
+    pub async fn limit_met(self, charge: &PlannedCharge) -> Option<u64> {
+        let counter = Some(self.counter_of(charge)).filter(|it| it.rule.keep.is_some())?;
+        let limits = charge.key.charge(&charge.rule.books().cycle_of(counter.rule.id).limits);
+        self.engine.store().peek(&[limits]).await.usages().first()?.used().checked_sub(1)
     }
 
     /// Once this returns, the adjustment is in force on this node, and reaches the others.
@@ -176,9 +206,9 @@ impl Admin<'_> {
         self,
         rule: &PolicyRule,
         limits: impl IntoIterator<Item = (Counter, u64)>,
-    ) -> Result<LimitChanges, AdjustError> {
+    ) -> Result<Vec<LimitChange>, AdjustError> {
         self.engine.read_adjustments().await?;
-        let (store, mut changes) = (self.engine.store(), LimitChanges::default());
+        let (store, mut changes) = (self.engine.store(), Vec::new());
         let now = store.now();
         let lasting =
             self.adjustments_under(rule.id()).into_iter().filter_map(|it| match it.change {
@@ -192,31 +222,37 @@ impl Admin<'_> {
             let adjustment = Adjustment::new(Change::Limit { counter, limit }, now);
             (adjustment.id.clone(), (limit, adjustment))
         });
-        let mut writes = Vec::new();
-        for (id, (limit, adjustment)) in BTreeMap::from_iter(wanted) {
-            match unlisted.remove(&id) {
-                Some((old, _)) if old == limit => continue,
-                Some(_) => changes.changed += 1,
-                None => changes.added += 1,
+        for (id, (limit, after)) in BTreeMap::from_iter(wanted) {
+            let before = unlisted.remove(&id);
+            if before.as_ref().is_none_or(|(old, _)| *old != limit) {
+                changes.push(LimitChange { before: before.map(|(_, it)| it), after: Some(after) });
             }
-            writes.push(adjustment);
         }
-        changes.removed = unlisted.len();
-        writes.extend(unlisted.values().map(|(_, old)| old.ended(now)));
-        let room =
-            self.engine.shared.adjustments.write(now, |table| table.room()) + changes.removed;
-        if changes.added > room {
+        let added = changes.iter().filter(|change| change.before.is_none()).count();
+        let room = self.engine.shared.adjustments.write(now, |table| table.room()) + unlisted.len();
+        if added > room {
             return Err(AdjustError::Full(format!(
                 "there is room for only {room} more adjustments"
             )));
         }
-        if changes.added > 0 {
+        if added > 0 {
             store.submit(self.engine.remember(rule, Timestamp::default()), IfDown::Fail).await?;
         }
+        changes.extend(
+            unlisted.into_values().map(|(_, it)| LimitChange { before: Some(it), after: None }),
+        );
+        let write = |LimitChange { before, after }: &LimitChange| {
+            after.clone().or(before.as_ref().map(|it| it.ended(now)))
+        };
         // Once some are stored the others must follow, if need be through the outbox.
         let mut if_down = IfDown::Fail;
-        for some in writes.chunks(ADJUSTMENTS_AT_ONCE) {
-            store.submit(some.iter().flat_map(Adjustment::batches).collect(), if_down).await?;
+        for some in changes.chunks(ADJUSTMENTS_AT_ONCE) {
+            store
+                .submit(
+                    some.iter().filter_map(write).flat_map(|it| it.batches()).collect(),
+                    if_down,
+                )
+                .await?;
             if_down = IfDown::Queue;
             tokio::task::yield_now().await;
         }
@@ -269,12 +305,13 @@ impl Admin<'_> {
 
     /// What puts that room on the key's bill, so that to use it is no overage.
     async fn room_that_reset_gives(self, charge: &PlannedCharge) -> Option<Op> {
-        let counter = Some(self.counter_of(charge)).filter(|it| it.rule.keep.is_some())?;
-        let limits = &charge.rule.books().cycle_of(counter.rule.id).limits;
-        let found = self.engine.store().peek(&[counter, charge.key.charge(limits)]).await;
-        let [own, limit] = found.usages() else { return None };
-        let aside = Count::at(&charge.key.charge(&limits.aside()), own.counted_at());
-        Some(Op::correct(aside, 0, own.used().min(limit.used().checked_sub(1)?)))
+        let (limit, usage) = (self.limit_met(charge).await?, self.usage_of(charge).await?);
+        let aside = charge.rule.books().cycle_of(usage.rule).limits.aside();
+        Some(Op::correct(
+            Count::at(&charge.key.charge(&aside), usage.counted_at()),
+            0,
+            usage.used().min(limit),
+        ))
     }
 
     /// Begins an export of one window of each key of `rule`.

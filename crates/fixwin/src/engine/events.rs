@@ -169,7 +169,8 @@ impl Engine {
         }
         // After an outage, the key's listing may still be in the outbox.
         self.store().deliver_unsent().await?;
-        let listed = listed_attributes(self.store(), charge, usage).await?;
+        let under = charge.rule.counting_under(usage.rule);
+        let listed = listed_attributes(self.store(), charge, under, usage.counted_at()).await?;
         let adjustments = self.admin().adjustments_of(charge);
         let adjusted = || adjustments.iter().find_map(|it| it.counter()?.attributes.clone());
         Ok(listed.or_else(adjusted).unwrap_or_default())

@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 use super::listing::{attributes_in, table_of};
 use crate::policy::books::Cycle;
 use crate::policy::{KeyDigest, PolicyRule};
+use crate::rule::RuleId;
 use crate::store::change::Count;
 use crate::store::rows::Cursor;
 use crate::window::Period;
@@ -83,6 +84,7 @@ pub struct KeyUsage {
     /// What its limits allowed, if that was recorded: the highest that one of its requests met, and the
     /// room that resets gave.
     pub limit: Option<u64>,
+    pub(super) counted_under: RuleId,
 }
 
 impl KeyUsage {
@@ -214,6 +216,7 @@ async fn read(
         used: own.saturating_add(from_credit),
         from_credit,
         limit: limit.checked_sub(1),
+        counted_under: cycle.own.id,
     };
     Ok(keys.iter().zip(totals.as_chunks().0).map(usage).collect())
 }

@@ -162,15 +162,15 @@ pub(super) async fn attributes_in(
     Ok(entry.and_then(|entry| serde_json::from_str(&entry).ok()))
 }
 
-/// The attributes that the key of `charge` is listed with, in the window of its `usage`.
+/// The attributes that the key of `charge` is listed with, in the window of `under` that holds `at`.
 pub(super) async fn listed_attributes(
     store: &Backend,
     charge: &PlannedCharge,
-    usage: &Usage,
+    under: &Rule,
+    at: Timestamp,
 ) -> Result<Option<Attributes>, StoreError> {
-    let (under, key) =
-        (charge.rule.counting_under(usage.rule), charge.key.digest().unwrap_or_default());
-    let table = table_of(under, under.limit().window().period_at(usage.counted_at()).start);
+    let key = charge.key.digest().unwrap_or_default();
+    let table = table_of(under, under.limit().window().period_at(at).start);
     let Some(entry) = store.store().get(table, &key).await? else { return Ok(None) };
     attributes_in(store, &charge.rule, under, Row::new(table, &key, entry, None)).await
 }

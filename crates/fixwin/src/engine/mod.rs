@@ -11,11 +11,13 @@
 //!    amounts and a refund all finish it, once, as one batch of `corrections` for each key. A `receipt` is a ticket as
 //!    text, for any node to finish. Finishing also gives back the `slots` of requests in flight.
 //!
-//! No step waits for a store that is down: see `store/resilient`. `admin` is for operators,
+//! No step waits for a store that is down: see `store/resilient`. `admin`, `audit` and `board` are for operators,
 //! `once` for callers that retry, and `identity` guards the bills against edits of the policy.
 
 mod admin;
+mod audit;
 mod bans;
+mod board;
 mod companions;
 #[cfg(all(feature = "file", feature = "redis"))]
 pub mod copy;
@@ -38,7 +40,10 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use http::StatusCode;
 
-pub use self::admin::{Admin, LimitChanges};
+pub use self::admin::{Admin, LimitChange};
+pub use self::audit::Audit;
+pub use self::board::Board;
+use self::board::Members;
 use self::companions::WithCompanions;
 pub use self::delivery::Delivery;
 use self::delivery::WaitingEvents;
@@ -99,6 +104,7 @@ struct Shared {
     rules: Arc<RememberedRules>,
     listed: Listed,
     watched: Watched,
+    members: Arc<Members>,
     events: Arc<WaitingEvents>,
     seals: Seals,
 }
@@ -123,6 +129,8 @@ impl Engine {
         store.feed.follow(&rules, store.now());
         let events = Arc::<WaitingEvents>::default();
         store.feed.follow(&events, store.now());
+        let members = Arc::<Members>::default();
+        store.feed.follow(&members, store.now());
         let (listed, watched, seals) = (Listed::default(), Watched::default(), Seals::of(&store));
         let shared = Shared {
             policy: ArcSwap::default(),
@@ -131,6 +139,7 @@ impl Engine {
             rules,
             listed,
             watched,
+            members,
             events,
             seals,
         };
@@ -215,6 +224,16 @@ impl Engine {
     /// Looks up, adjusts, resets and exports.
     pub fn admin(&self) -> Admin<'_> {
         Admin { engine: self }
+    }
+
+    /// The record of what operators have changed.
+    pub fn audit(&self) -> Audit<'_> {
+        Audit { engine: self }
+    }
+
+    /// Where the processes of one store share their figures.
+    pub fn board(&self) -> Board<'_> {
+        Board { engine: self }
     }
 
     // 1. Plan.

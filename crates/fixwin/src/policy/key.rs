@@ -166,7 +166,7 @@ impl CounterKey {
                     Shown::AsDigest => Some(label(value, false)),
                     Shown::Not => None,
                 });
-                shown.reduce(|label, next| label + " " + &next).unwrap_or_default()
+                joined(&Vec::from_iter(shown))
             }
         }
     }
@@ -221,5 +221,15 @@ pub fn label(value: &[u8], may_show: bool) -> String {
         return format!("#{:08x}", u32::from_be_bytes([a, b, c, d]));
     }
     let text = String::from_utf8_lossy(&value[..value.len().min(MAX_BYTES)]);
-    format!("{}{}", text.escape_debug(), if value.len() > MAX_BYTES { "…" } else { "" })
+    let text = text.escape_debug().to_string().replace("\\'", "'");
+    format!("{text}{}", if value.len() > MAX_BYTES { "…" } else { "" })
+}
+
+/// The label of a key whose values have these `labels`. Among several, one with a space is quoted, so that
+/// no two keys look alike.
+pub fn joined(labels: &[String]) -> String {
+    let quoted = |it: &String| {
+        if labels.len() > 1 && it.contains(' ') { format!("\"{it}\"") } else { it.clone() }
+    };
+    Vec::from_iter(labels.iter().map(quoted)).join(" ")
 }

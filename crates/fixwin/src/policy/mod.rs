@@ -146,7 +146,7 @@ impl Policy {
     }
 
     /// Whether values of `attribute` may appear in logs, pages and reports.
-    fn may_show(&self, attribute: &Attribute) -> bool {
+    pub fn may_show(&self, attribute: &Attribute) -> bool {
         matches!(attribute, Attribute::Ip | Attribute::Method | Attribute::Host | Attribute::Path)
             || self.show.contains(attribute)
     }

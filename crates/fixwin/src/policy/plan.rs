@@ -210,6 +210,20 @@ impl PlannedCharge {
         self.key.label(&self.rule.key_parts)
     }
 
+    /// A copy to keep for long. It holds a few hundred bytes at most, whatever the client sent.
+    pub fn to_keep(&self) -> Self {
+        const MAX_BYTES: usize = 512;
+        match &self.key {
+            CounterKey::Digest(digest, values)
+                if values.iter().map(<[u8]>::len).sum::<usize>() > MAX_BYTES =>
+            {
+                let key = CounterKey::Labelled(*digest, self.key_label().into());
+                Self { key, rule: self.rule.clone(), ..*self }
+            }
+            _ => self.clone(),
+        }
+    }
+
     /// The key's values as an export has them, or `None` if only their digest is known.
     pub fn exported_attributes(&self) -> Option<BTreeMap<String, String>> {
         self.key.exported(&self.rule.key_parts)

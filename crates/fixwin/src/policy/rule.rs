@@ -151,6 +151,16 @@ impl PolicyRule {
         })
     }
 
+    /// Whether the rule has `keep`.
+    pub fn keeps_usage(&self) -> bool {
+        self.rule.keep.is_some()
+    }
+
+    /// Whether it keeps each day's usage too.
+    pub fn keeps_days(&self) -> bool {
+        self.days().is_some()
+    }
+
     /// The percentages in the rule's `notify`, from the lowest.
     pub fn thresholds(&self) -> &[u16] {
         &self.notify

@@ -3,7 +3,7 @@
 //! The errors are messages for whoever wrote the text, and may quote it.
 
 pub use super::condition::parse_range;
-pub use super::key::label;
+pub use super::key::{joined, label};
 pub use super::normalize::{fold_case, path as normalize_path};
 pub use super::number::{counted, delay, duration, grouped, scaled, whole, without_separators};
 pub use super::wait::parse_wait;

@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+use super::audit::{self, ChangeBody};
 use super::counters::CounterBody;
+use super::gate::Operator;
 use super::rules::Rules;
 
 use crate::number;
@@ -21,15 +23,13 @@ use crate::serve::api::Amount;
 use crate::serve::node::Node;
 use crate::serve::openapi::{AdminErrors, BodyErrors, IdempotencyKey};
 use crate::serve::reply::{self, Message, Problem, Reply};
-use crate::serve::request::parse_query;
+use crate::serve::request::{page_size, parse_query};
 use crate::serve::wire::{Attributes, hex, rfc3339};
 
 /// How long an `Idempotency-Key` is remembered.
 pub const REPEAT_MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
 
 const MAX_NOTE_BYTES: usize = 500;
-const DEFAULT_PAGE: u64 = 100;
-const MAX_PAGE: u64 = 1000;
 
 /// Give exactly one of `limit`, `extra`, `credit`, `starts_on` and `block`, or a listed adjustment as it is.
 #[derive(Deserialize, ToSchema)]
@@ -188,21 +188,28 @@ struct PageBody {
 ))]
 pub async fn create(
     node: &Node,
+    by: &Operator,
     order: Option<HeaderValue>,
     body: NewAdjustmentBody,
 ) -> Result<Reply, Problem> {
     let listed = body.id.as_ref().and_then(|id| node.engine.admin().adjustment(id));
     // A node may die before it has saved its reply, and the repeat must still grant nothing.
     let adjustment =
-        order.iter().fold(body.adjustment(node)?, |it, order| it.for_order(order.as_bytes()));
+        order.iter().fold(body.adjustment(node).await?, |it, order| it.for_order(order.as_bytes()));
     if let Some(listed) = listed
         .filter(|it| it.is_in_force(node.engine.store().now()) && adds_the_same(it, &adjustment))
     {
         return Ok(reply::json(StatusCode::CREATED, &AdjustmentBody::new(node, &listed)));
     }
+    let before = node.engine.admin().adjustment(&adjustment.id);
     node.engine.admin().adjust(&adjustment).await?;
+    audit::record(
+        node,
+        [ChangeBody::of_adjustment(node, by, "adjust", before.as_deref(), Some(&adjustment))],
+    )
+    .await;
     let body = AdjustmentBody::new(node, &adjustment);
-    node.log_action("adjust", json!(body));
+    node.log_action(&by.name, "adjust", json!(body));
     Ok(reply::json(StatusCode::CREATED, &body))
 }
 
@@ -225,7 +232,7 @@ struct PageQuery {
     kind: Option<Kind>,
     search: String,
     after: Option<String>,
-    /// Text, so that it may have separators, as in `1_000`.
+
     count: Option<String>,
 }
 
@@ -245,8 +252,7 @@ struct PageQuery {
 ))]
 pub fn list(node: &Node, query: &str) -> Result<Reply, Problem> {
     let PageQuery { bans, rule, kind, search, after, count } = parse_query(query)?;
-    let count = count.map_or(Ok(DEFAULT_PAGE), |text| number::whole(&text, 1..=MAX_PAGE));
-    let count = count.map_err(|cause| Problem::bad_request(format!("count: {cause}")))? as usize;
+    let count = page_size(count)?;
     let rule = rule
         .map(|name| Rules::of(node).named(&name).map(|it| it.rule.id().to_owned()))
         .transpose()?;
@@ -302,17 +308,22 @@ fn mentions(adjustment: &Adjustment, text: &str) -> bool {
     (status = 503, description = "The store is down, or lacks a permission", body = Message),
     AdminErrors,
 ))]
-pub async fn delete(node: &Node, id: &str) -> Result<Reply, Problem> {
+pub async fn delete(node: &Node, by: &Operator, id: &str) -> Result<Reply, Problem> {
     let ended = node.engine.admin().end_adjustment(id).await?;
     let ended =
         ended.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "id: no adjustment has it"))?;
+    audit::record(
+        node,
+        [ChangeBody::of_adjustment(node, by, "end_adjustment", Some(&ended), None)],
+    )
+    .await;
     let body = AdjustmentBody::new(node, &ended);
-    node.log_action("end_adjustment", json!(body));
+    node.log_action(&by.name, "end_adjustment", json!(body));
     Ok(reply::json(StatusCode::OK, &body))
 }
 
 impl NewAdjustmentBody {
-    fn adjustment(self, node: &Node) -> Result<Adjustment, Problem> {
+    async fn adjustment(self, node: &Node) -> Result<Adjustment, Problem> {
         let bad = Problem::bad_request;
         let now = node.engine.store().now();
         let (end_field, mut until) = match (&self.lasts, self.until.map(Timestamp::from_secs)) {
@@ -350,7 +361,7 @@ impl NewAdjustmentBody {
         } else {
             let rule = self.rule.ok_or_else(|| bad("rule: name the rule to adjust".into()))?;
             let attributes = self.attributes.unwrap_or_default();
-            let charge = CounterBody { rule, key: self.key, attributes }.counter(node)?;
+            let charge = CounterBody { rule, key: self.key, attributes }.counter(node).await?;
             let counter = Counter::of(&charge);
             let at_least_1 = |Amount(units), field| {
                 (units > 0)

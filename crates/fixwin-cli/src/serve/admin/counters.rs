@@ -1,12 +1,16 @@
 //! Reading and emptying one counter.
 
-use fixwin::admin::Change;
+use fixwin::admin::{Change, Counter};
 use fixwin::policy::{CounterKey, Plan, PlannedCharge};
 use fixwin::{Reason, Usage};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use utoipa::ToSchema;
 
+use super::adjustments::AdjustmentBody;
+use super::audit::{self, ChangeBody};
+use super::gate::Operator;
 use super::listed;
 use super::rules::Rules;
 use crate::serve::node::Node;
@@ -44,7 +48,7 @@ struct LookupBody<'a> {
     BodyErrors, AdminErrors,
 ))]
 pub async fn lookup(node: &Node, body: CounterBody) -> Result<Reply, Problem> {
-    let counter = body.counter(node)?;
+    let counter = body.counter(node).await?;
     let mut needs = Rules::of(node).deciding(&counter, &body.attributes);
     let adjustments = node.engine.admin().adjustments_of(&counter);
     if adjustments.iter().any(|it| matches!(it.change, Change::Limit { .. })) {
@@ -83,7 +87,7 @@ struct DayBody {
     BodyErrors, AdminErrors,
 ))]
 pub async fn history(node: &Node, body: CounterBody) -> Result<Reply, Problem> {
-    let days = node.engine.admin().history(&body.counter(node)?).await?;
+    let days = node.engine.admin().history(&body.counter(node).await?).await?;
     let days = days.ok_or_else(|| {
         Problem::bad_request(
             "rule: only one with `keep` and a window longer than a day keeps its days",
@@ -95,22 +99,36 @@ pub async fn history(node: &Node, body: CounterBody) -> Result<Reply, Problem> {
 
 /// Give one key its whole limit again, lift its ban and forget its offences. Its kept usage stays.
 #[utoipa::path(post, path = "/v1/reset", request_body = CounterBody, security(("admin" = [])), responses(
-    (status = 200, description = "Reset. The message says so if `newcomers` still refuses the key", body = Message),
+    (status = 200, description = "Reset. The message says so if a block or `newcomers` still refuses the key", body = Message),
     (status = 409, description = "The key has no counter of its own, past `max_keys`", body = Message),
     (status = 404, description = "The policy has no such rule", body = Message),
     (status = 503, description = "The store is down", body = Message),
     BodyErrors, AdminErrors,
 ))]
-pub async fn reset(node: &Node, body: CounterBody) -> Result<Reply, Problem> {
-    let (admin, counter) = (node.engine.admin(), body.counter(node)?);
-    if admin.usage_of(&counter).await.is_some_and(|usage| usage.is_overflow()) {
+pub async fn reset(node: &Node, by: &Operator, body: CounterBody) -> Result<Reply, Problem> {
+    let (admin, counter) = (node.engine.admin(), body.counter(node).await?);
+    let usage = admin.usage_of(&counter).await;
+    if usage.is_some_and(|usage| usage.is_overflow()) {
         let message = "nothing was reset: the rule is at max_keys, so this key shares a counter \
                        with others; raise max_keys";
         return Err(Problem::new(StatusCode::CONFLICT, message));
     }
+    let now = node.engine.store().now();
+    let ban =
+        admin.adjustments_of(&counter).into_iter().find(|it| it.is_ban() && it.is_in_force(now));
+    let before = json!({ "used": usage.map(|it| it.used()), "currency": counter.rule.currency(), "ban": ban.map(|it| AdjustmentBody::new(node, &it)) });
     admin.reset(&counter).await?;
-    node.log_action("reset", counter_fields(&counter));
-    let message = if admin.usage_of(&counter).await.as_ref().is_some_and(is_held_back) {
+    audit::record(node, [ChangeBody::of_reset(node, by, &counter, before)]).await;
+    node.log_action(&by.name, "reset", counter_fields(&counter));
+    let mut attributes = body.attributes;
+    Counter::of(&counter)
+        .attributes
+        .iter()
+        .flatten()
+        .for_each(|(name, value)| attributes.add(name, value));
+    let message = if node.engine.planner().block_on(&attributes).is_some() {
+        "reset, but the key is still refused: a block matches it"
+    } else if admin.usage_of(&counter).await.as_ref().is_some_and(is_held_back) {
         "reset, but the key is still refused: the rule admits no more newcomers in this window"
     } else {
         "reset"
@@ -124,11 +142,13 @@ pub(super) fn is_held_back(usage: &Usage) -> bool {
 
 impl CounterBody {
     /// The counter, at the limit that the policy gives it.
-    pub fn counter(&self, node: &Node) -> Result<PlannedCharge, Problem> {
+    pub async fn counter(&self, node: &Node) -> Result<PlannedCharge, Problem> {
         let rules = Rules::of(node);
         let mut counter = self.unlabelled_counter(&rules)?;
         if let CounterKey::Labelled(digest, _) = counter.key {
-            counter.key = listed::find(node, &rules, rules.named(&self.rule)?, digest).key();
+            let (under, refused) = (rules.named(&self.rule)?, node.refused_keys().await);
+            let known = listed::identify(node, &rules, under, digest, &refused).await;
+            counter.key = listed::counter_key(under, &known);
         }
         Ok(counter)
     }

@@ -1,23 +1,26 @@
 //! Everything about one client: its counters, their limits, and what refuses it.
 
-use fixwin::admin::Change;
-use fixwin::policy::{Attribute, PlannedCharge};
-use fixwin::policy::{KeyPart, Shown};
+use std::collections::BTreeMap;
+
+use fixwin::admin::{Change, Counter};
+use fixwin::policy::{PlannedCharge, Shown};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::adjustments::AdjustmentBody;
 use super::counters::is_held_back;
-use super::listed::{self, ListedKey};
+use super::listed::{self, Clues};
 use super::rules::{Rules, SourcedRule};
 use crate::serve::node::Node;
-use crate::serve::observe::Refusals;
+use crate::serve::observe::{Refusals, RefusedKey};
 use crate::serve::openapi::{AdminErrors, BodyErrors};
 use crate::serve::reply::{self, Message, Problem, Reply};
 use crate::serve::wire::{Attributes, hex};
 
 const MAX_COUNTERS: usize = 200;
+/// Of one rule, for a client that gives only part of its key.
+const MAX_MATCHING_KEYS: usize = 50;
 
 /// A client: what is known of its requests, or a key that is listed under a rule.
 #[derive(Deserialize, ToSchema)]
@@ -33,7 +36,7 @@ pub struct CustomerQuery {
     key: Option<String>,
 }
 
-/// What the node knows of a client.
+/// What is known of a client.
 #[derive(Serialize, ToSchema)]
 struct CustomerBody {
     /// Whether an entry of `exempt` matches the attributes.
@@ -44,6 +47,25 @@ struct CustomerBody {
     counters: Vec<CustomerCounter>,
     /// How many counters are left out, past the first 200.
     more: usize,
+    /// The rules of whose keys only a part is given. Only their counters that refused lately are above.
+    partly_named: Vec<PartlyNamed>,
+    /// A query that finds this client again, and holds no secret.
+    address: Address,
+}
+
+/// A rule, and the rest of its key.
+#[derive(Serialize, ToSchema)]
+struct PartlyNamed {
+    rule: String,
+    needs: Vec<String>,
+}
+
+/// A body for this route.
+#[derive(Serialize, ToSchema)]
+struct Address {
+    attributes: BTreeMap<String, Option<String>>,
+    rule: Option<String>,
+    key: Option<String>,
 }
 
 /// One counter of a client.
@@ -70,6 +92,14 @@ struct CustomerCounter {
     credit: Option<u64>,
     /// Whether requests pass over the limit too.
     soft: bool,
+    /// Whether the key can be granted credit.
+    takes_credit: bool,
+    /// `month` or `week`, if the key can have a billing day.
+    billing_period: Option<String>,
+    /// Whether `/v1/history` has its days.
+    has_history: bool,
+    /// The highest limit that one of its requests has met in this window, if `limit` is null and the rule has `keep`.
+    highest_limit: Option<u64>,
     /// With top-ups. Null if it depends on the attributes in `needs`.
     limit: Option<u64>,
     /// The attributes that are not given, and that overrides look at.
@@ -87,11 +117,22 @@ struct CustomerCounter {
     overflow: bool,
     /// Whether the key is new, and `newcomers` admits no more in this window.
     held_back: bool,
-    /// Those on this node, newest first.
+    /// Those on all nodes, newest first.
     refusals: Vec<Refusals>,
 }
 
-type Counters<'r> = Vec<(SourcedRule<'r>, PlannedCharge)>;
+/// The search for a client's counters.
+struct Search<'r> {
+    rules: &'r Rules,
+    /// The values that are known.
+    attributes: Attributes,
+    /// Those that are known only as short digests.
+    digests: Clues,
+    /// The key that was given by its digest.
+    listed: Option<(SourcedRule<'r>, Counter)>,
+    /// Keys that were refused or adjusted, among which a part of a key can be looked for.
+    candidates: Vec<Counter>,
+}
 
 /// Show a client's use and true limit under every rule, with its bans, block and recent refusals.
 #[utoipa::path(post, path = "/v1/customer", request_body = CustomerQuery, security(("admin" = [])), responses(
@@ -99,95 +140,173 @@ type Counters<'r> = Vec<(SourcedRule<'r>, PlannedCharge)>;
     (status = 404, description = "There is no such rule, or no listed key has a short digest", body = Message),
     BodyErrors, AdminErrors,
 ))]
-pub async fn customer(node: &Node, mut query: CustomerQuery) -> Result<Reply, Problem> {
-    let rules = Rules::of(node);
-    let found = query.counters(node, &rules)?;
-    let attributes = &query.attributes;
-    let mut counters = Vec::new();
+pub async fn customer(node: &Node, query: CustomerQuery) -> Result<Reply, Problem> {
+    let (rules, refused) = (&Rules::of(node), node.refused_keys().await);
+    let named = query.rule.as_deref().map(|name| rules.named(name)).transpose()?;
+    let only = named.filter(|_| query.key.is_none());
+    let search = Search::new(node, rules, named, query, &refused).await?;
+    let (mut found, mut partly_named) = (Vec::new(), Vec::new());
+    if let Some(under) = only {
+        found.push((under, rules.counter(under, &search.attributes)?));
+    }
+    for under in rules.all().filter(|_| only.is_none()) {
+        let (counters, needs) = search.under(under);
+        found.extend(counters.into_iter().map(|charge| (under, charge)));
+        partly_named.extend(
+            (!needs.is_empty()).then(|| PartlyNamed { rule: under.rule.label().to_owned(), needs }),
+        );
+    }
+    found.sort_by_key(|(_, charge)| charge.key.digest().is_none());
+    search.require_digests_in(&found)?;
+
+    let (attributes, mut counters) = (&search.attributes, Vec::new());
     for (under, charge) in found.iter().take(MAX_COUNTERS) {
-        let needs = rules.deciding(charge, attributes);
-        counters.push(CustomerCounter::read(node, *under, charge.clone(), needs).await);
+        let (needs, refusals) =
+            (rules.deciding(charge, attributes), RefusedKey::runs_of(&refused, charge));
+        counters.push(CustomerCounter::read(node, *under, charge.clone(), needs, refusals).await);
     }
     let body = CustomerBody {
         exempt: rules.policy.explain(attributes).exempt,
         block: node.engine.planner().block_on(attributes).map(|it| AdjustmentBody::new(node, &it)),
         more: found.len() - counters.len(),
         counters,
+        partly_named,
+        address: search.address(&found),
     };
     Ok(reply::json(StatusCode::OK, &body))
 }
 
-impl CustomerQuery {
-    /// Also takes the short digests out of the attributes, since they are no request's values.
-    fn counters<'r>(&mut self, node: &Node, rules: &'r Rules) -> Result<Counters<'r>, Problem> {
-        let named = self.rule.as_deref().map(|name| rules.named(name)).transpose()?;
-        let listed = match (named, &self.key) {
-            (Some(under), Some(key)) => {
-                vec![listed::find(node, rules, under, listed::parse_digest(key)?)]
-            }
-            (Some(under), None) => {
-                return Ok(vec![(under, rules.counter(under, &self.attributes)?)]);
-            }
-            (None, Some(_)) => return Err(Problem::bad_request("rule: a key needs its rule")),
-            (None, None) => self.take_short_digests(node, rules)?,
-        };
-
-        let mut counters = Counters::new();
-        for under in rules.all() {
-            let mut keys: Vec<_> =
-                listed.iter().filter(|key| key.under.shares_keys_with(under)).collect();
-            keys.dedup_by_key(|key| key.digest);
-            if keys.is_empty() {
-                counters.extend(self.counter_under(rules, under).map(|charge| (under, charge)));
-            }
-            for key in keys {
-                counters
-                    .push((under, rules.counter_of_key(under.rule, key.key(), &self.attributes)));
-            }
-        }
-        counters.sort_by_key(|(_, charge)| charge.key.digest().is_none());
-        Ok(counters)
-    }
-
-    /// The counter that the attributes name, or the one that everybody shares.
-    fn counter_under(&self, rules: &Rules, under: SourcedRule<'_>) -> Option<PlannedCharge> {
-        let charge = rules.counter(under, &self.attributes).ok()?;
-        let parts = &under.rule.key_parts;
-        let is_given = |part: &KeyPart| self.attributes.value(&part.name).is_some();
-        let is_named = charge.missing_attribute().is_none() && parts.iter().any(is_given);
-        (parts.is_empty() || is_named).then_some(charge)
-    }
-
-    /// The listed keys that the short digests among the attributes stand for.
-    fn take_short_digests<'r>(
-        &mut self,
+impl<'r> Search<'r> {
+    async fn new(
         node: &Node,
         rules: &'r Rules,
-    ) -> Result<Vec<ListedKey<'r>>, Problem> {
-        let hides = |under: SourcedRule<'_>, attribute: &Attribute| {
-            let mut hidden = under.rule.key_parts.iter().filter(|it| it.shown == Shown::AsDigest);
-            hidden.any(|part| part.name.parse().as_ref() == Ok(attribute))
+        named: Option<SourcedRule<'r>>,
+        query: CustomerQuery,
+        refused: &[RefusedKey],
+    ) -> Result<Self, Problem> {
+        let CustomerQuery { mut attributes, key, .. } = query;
+        let is_hidden = |name: &str| rules.all().any(|under| listed::is_hidden(under, name));
+        let digests = attributes
+            .take_if(|name, value| listed::is_digest(value) && is_hidden(&name.to_string()));
+        let short = |(name, digest): (_, String)| {
+            (format!("{name}"), listed::shortened(&digest).to_lowercase())
         };
-        let digests = self.attributes.take_if(|attribute, value| {
-            listed::is_short_digest(value) && rules.all().any(|under| hides(under, attribute))
-        });
-        let mut all = Vec::new();
-        for (attribute, digest) in digests {
-            let has_digest =
-                |label: &str| label.split(' ').any(|it| it.eq_ignore_ascii_case(&digest));
-            let mut keys = listed::search(node, rules, |_, label| has_digest(label));
-            keys.retain(|key| hides(key.under, &attribute));
-            if keys.is_empty() {
-                let message = format!(
-                    "attributes: {attribute} is a digest, and this node remembers no key that has \
-                     it; give the value itself"
-                );
-                return Err(Problem::new(StatusCode::NOT_FOUND, message));
-            }
-            all.extend(keys);
+        let mut digests = Clues::from_iter(digests.into_iter().map(short));
+        let mut candidates = Vec::from_iter(refused.iter().map(|it| it.key.clone()));
+        if !digests.is_empty() {
+            let adjustments =
+                [true, false].map(|bans| node.engine.admin().list_adjustments(bans)).concat();
+            let keys = adjustments.iter().filter_map(|it| it.counter());
+            candidates.extend(
+                keys.filter(|key| digests.values().any(|it| key.label.contains(it))).cloned(),
+            );
         }
-        all.sort_by_key(|key| key.digest);
-        Ok(all)
+        let listed = match (named, key) {
+            (None, Some(_)) => return Err(Problem::bad_request("rule: a key needs its rule")),
+            (Some(under), Some(key)) => Some((
+                under,
+                listed::identify(node, rules, under, listed::parse_digest(&key)?, refused).await,
+            )),
+            (_, None) => None,
+        };
+        if let Some((under, key)) = &listed {
+            for (name, value) in listed::clues_of(*under, key) {
+                if listed::is_hidden(*under, &name) {
+                    digests.insert(name, value);
+                } else {
+                    attributes.add(&name, &value);
+                }
+            }
+        }
+        Ok(Self { rules, attributes, digests, listed, candidates })
+    }
+
+    /// The client's counters under one rule, and the attributes that its key needs besides.
+    fn under(&self, under: SourcedRule<'_>) -> (Vec<PlannedCharge>, Vec<String>) {
+        let Self { rules, attributes, digests, .. } = self;
+        let counter_of = |key: &Counter| {
+            rules.counter_of_key(under.rule, listed::counter_key(under, key), attributes)
+        };
+        if let Some((_, key)) =
+            self.listed.as_ref().filter(|(other, _)| other.shares_keys_with(under))
+        {
+            return (vec![counter_of(key)], Vec::new());
+        }
+        let parts = under.rule.key_parts.iter().filter(|part| part.shown != Shown::Not);
+        let is_given =
+            |name: &String| attributes.value(name).is_some() || digests.contains_key(name);
+        let (given, needs): (Vec<_>, Vec<_>) =
+            parts.map(|part| part.name.clone()).partition(is_given);
+        let is_named = under.rule.key_parts.iter().any(|part| is_given(&part.name));
+        match rules.counter(under, attributes).ok().filter(|it| it.missing_attribute().is_none()) {
+            Some(charge) if is_named || under.rule.key_parts.is_empty() => {
+                return (vec![charge], Vec::new());
+            }
+            _ if given.is_empty() => return Default::default(),
+            _ => {}
+        }
+        let clues = self.clues(under, &given);
+        let alike = Vec::from_iter(
+            rules.all().filter(|it| it.shares_keys_with(under)).map(|it| it.rule.id()),
+        );
+        let matching = self.candidates.iter().filter(|key| {
+            let known = alike.contains(&&*key.rule).then(|| listed::clues_of(under, key));
+            known.is_some_and(|known| {
+                given
+                    .iter()
+                    .all(|name| known.contains_key(name) && known.get(name) == clues.get(name))
+            })
+        });
+        let distinct = BTreeMap::from_iter(matching.map(|key| (key.key, key)));
+        (distinct.into_values().take(MAX_MATCHING_KEYS).map(counter_of).collect(), needs)
+    }
+
+    /// The `given` values as a key of this rule would show them.
+    fn clues(&self, under: SourcedRule<'_>, given: &[String]) -> Clues {
+        // The policy spells a value only as part of a whole key, and any attribute takes an address.
+        let mut whole = self.attributes.clone();
+        whole.take_if(|_, value| value.is_empty());
+        under.rule.key_names().iter().for_each(|name| whole.add(name, "192.0.2.1"));
+        let key = self.rules.counter(under, &whole).map(|charge| Counter::of(&charge));
+        let mut clues = key.map(|key| listed::clues_of(under, &key)).unwrap_or_default();
+        clues.extend(self.digests.clone());
+        clues.retain(|name, _| given.contains(name));
+        clues
+    }
+
+    fn require_digests_in(
+        &self,
+        found: &[(SourcedRule<'_>, PlannedCharge)],
+    ) -> Result<(), Problem> {
+        let is_found =
+            |name: &&String| found.iter().any(|(under, _)| listed::is_hidden(*under, name));
+        self.digests.keys().find(|name| !is_found(name)).map_or(Ok(()), |name| {
+            let message = format!("attributes: {name} is a digest, and no key that was refused lately or adjusted has it with these attributes; give the value itself");
+            Err(Problem::new(StatusCode::NOT_FOUND, message))
+        })
+    }
+
+    /// A secret is left out, and a key that it is a part of stands in for it.
+    fn address(&self, found: &[(SourcedRule<'_>, PlannedCharge)]) -> Address {
+        let may_stay =
+            |(name, value): &&(_, String)| value.is_empty() || self.rules.policy.may_show(name);
+        let attributes = self.attributes.iter().filter(may_stay);
+        let attributes = attributes.map(|(name, value)| {
+            (name.to_string(), Some(value.clone()).filter(|it| !it.is_empty()))
+        });
+        let has_secret = |(under, _): &&(SourcedRule<'_>, _)| {
+            under.rule.key_parts.iter().any(|part| part.shown != Shown::AsText)
+        };
+        let secret =
+            found.iter().filter(has_secret).min_by_key(|(under, _)| under.rule.key_parts.len());
+        let listed = self.listed.as_ref().map(|(under, key)| (*under, key.key));
+        let (under, key) =
+            listed.or(secret.map(|(under, charge)| (*under, charge.key.digest()))).unzip();
+        Address {
+            attributes: attributes.collect(),
+            rule: under.map(|it| it.rule.label().to_owned()),
+            key: key.flatten().map(hex),
+        }
     }
 }
 
@@ -197,6 +316,7 @@ impl CustomerCounter {
         under: SourcedRule<'_>,
         charge: PlannedCharge,
         mut needs: Vec<String>,
+        refusals: Vec<Refusals>,
     ) -> Self {
         let (admin, policy_limit) = (node.engine.admin(), charge.limit);
         let override_when = charge.override_condition();
@@ -232,6 +352,11 @@ impl CustomerCounter {
             start: admin.window_of(&charge).start.as_secs_ceil(),
             credit: usage.and_then(|usage| usage.credit()),
             soft: charge.is_soft,
+            takes_credit: under.rule.require_plain_windows().is_ok() && !charge.rule().is_shadow(),
+            billing_period: Some(charge.rule().limit().window().to_string())
+                .filter(|it| matches!(&it[..], "month" | "week")),
+            has_history: under.rule.keeps_days(),
+            highest_limit: if needs.is_empty() { None } else { admin.limit_met(&charge).await },
             limit: needs.is_empty().then(|| admin.limit_of(&charge)),
             needs,
             source,
@@ -241,7 +366,7 @@ impl CustomerCounter {
             ban,
             overflow: usage.is_some_and(|usage| usage.is_overflow()),
             held_back: usage.as_ref().is_some_and(is_held_back),
-            refusals: node.metrics.recent_refusals.lock().of(charge.rule(), key),
+            refusals,
         }
     }
 }

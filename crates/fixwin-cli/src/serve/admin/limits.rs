@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
-use fixwin::admin::{Counter, LimitChanges};
+use fixwin::admin::{Counter, LimitChange};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
+use super::audit::{self, ChangeBody};
 use super::counters::CounterBody;
+use super::gate::Operator;
 use super::rules::Rules;
 use crate::serve::api::Amount;
 use crate::serve::node::Node;
@@ -54,7 +56,12 @@ struct ChangesBody {
     (status = 503, description = "The store is down, or lacks a permission", body = Message),
     BodyErrors, AdminErrors,
 ))]
-pub async fn set_limits(node: &Node, name: &str, body: LimitsBody) -> Result<Reply, Problem> {
+pub async fn set_limits(
+    node: &Node,
+    by: &Operator,
+    name: &str,
+    body: LimitsBody,
+) -> Result<Reply, Problem> {
     let rules = Rules::of(node);
     let under = rules.named(name)?;
     let (mut limits, mut positions) = (Vec::new(), HashMap::new());
@@ -71,10 +78,16 @@ pub async fn set_limits(node: &Node, name: &str, body: LimitsBody) -> Result<Rep
         // A long list takes a while, and checks need their turn.
         tokio::task::coop::consume_budget().await;
     }
-    let LimitChanges { added, changed, removed } =
-        node.engine.admin().set_limits(under.rule, limits).await?;
-    if added + changed + removed > 0 {
-        node.log_action("set_limits", json!({ "rule": under.rule.label(), "added": added, "changed": changed, "removed": removed }));
+    let changes = node.engine.admin().set_limits(under.rule, limits).await?;
+    let added = changes.iter().filter(|it| it.before.is_none()).count();
+    let removed = changes.iter().filter(|it| it.after.is_none()).count();
+    let changed = changes.len() - added - removed;
+    let recorded = |LimitChange { before, after }| {
+        ChangeBody::of_adjustment(node, by, "set_limits", before.as_deref(), after.as_ref())
+    };
+    if !changes.is_empty() {
+        audit::record(node, changes.into_iter().map(recorded)).await;
+        node.log_action(&by.name, "set_limits", json!({ "rule": under.rule.label(), "added": added, "changed": changed, "removed": removed }));
     }
     Ok(reply::json(StatusCode::OK, &ChangesBody { added, changed, removed }))
 }

@@ -1,80 +1,108 @@
-//! The keys that pages and logs list. A label cannot be turned back into a key's values, so a key is
-//! found by its label only while the node remembers it: from a refusal, an adjustment or a ban.
+//! The keys that pages and logs list. A digest cannot be turned back into a key's values, so those are
+//! known only where something has kept them: a refusal, an adjustment, or a window's table of keys.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use fixwin::policy::{CounterKey, KeyDigest};
+use fixwin::admin::Counter;
+use fixwin::policy::{CounterKey, KeyDigest, KeyValues, PlannedCharge, Shown, text};
 
 use super::rules::{Rules, SourcedRule};
 use crate::serve::node::Node;
+use crate::serve::observe::RefusedKey;
 use crate::serve::reply::Problem;
 use crate::serve::wire::hex;
 
-/// The most keys that one search finds.
-const MAX_FOUND: usize = 50;
+/// `#` and eight hex digits.
+const SHORT_DIGEST_BYTES: usize = 9;
 
-pub struct ListedKey<'r> {
-    pub under: SourcedRule<'r>,
-    pub digest: KeyDigest,
-    pub label: String,
-}
+/// Some of a key's values by name, as pages show them: exactly, or as a short digest.
+pub type Clues = BTreeMap<String, String>;
 
-impl ListedKey<'_> {
-    pub fn key(&self) -> CounterKey {
-        CounterKey::Labelled(self.digest, self.label.as_str().into())
-    }
-}
-
-/// The remembered keys whose digest and label are `wanted`.
-pub fn search<'r>(
-    node: &Node,
-    rules: &'r Rules,
-    wanted: impl Fn(KeyDigest, &str) -> bool,
-) -> Vec<ListedKey<'r>> {
-    let by_counters: HashMap<_, _> = rules.all().map(|it| (it.rule.rule.id(), it)).collect();
-    let by_id: HashMap<_, _> = rules.all().map(|it| (it.rule.id(), it)).collect();
-    let mut found = BTreeMap::new();
-    let mut consider = |rule: Option<&SourcedRule<'r>>, digest, label: &str| {
-        if let Some(&under) = rule.filter(|_| found.len() < MAX_FOUND && wanted(digest, label)) {
-            let key = ListedKey { under, digest, label: label.to_owned() };
-            found.insert((digest, under.rule.rule.id()), key);
-        }
-    };
-    for (rule, digest, label) in node.metrics.recent_refusals.lock().keys() {
-        consider(by_counters.get(&rule), digest, label);
-    }
-    for tracked in node.metrics.rules.all().iter() {
-        for offender in tracked.stats.most_refused.lock().top(usize::MAX) {
-            consider(by_id.get(tracked.rule.id()), offender.key, &offender.label);
-        }
-    }
-    for bans in [true, false] {
-        for adjustment in node.engine.admin().list_adjustments(bans) {
-            if let Some(counter) = adjustment.counter()
-                && let Some(digest) = counter.key
-            {
-                consider(by_id.get(counter.rule.as_str()), digest, &counter.label);
-            }
-        }
-    }
-    found.into_values().collect()
-}
-
-/// The key with this digest. If the node does not remember its label, the digest stands in.
-pub fn find<'r>(
+/// What is known of the key with this digest. If nothing is, the digest stands in for its label.
+pub async fn identify(
     node: &Node,
     rules: &Rules,
-    under: SourcedRule<'r>,
+    under: SourcedRule<'_>,
     digest: KeyDigest,
-) -> ListedKey<'r> {
-    let known = search(node, rules, |other, _| other == digest).pop();
-    ListedKey { under, digest, label: known.map_or_else(|| hex(digest), |known| known.label) }
+    refused: &[RefusedKey],
+) -> Counter {
+    let (admin, unlabelled) =
+        (node.engine.admin(), CounterKey::Labelled(digest, hex(digest).into()));
+    let alike = Vec::from_iter(
+        rules
+            .all()
+            .filter(|it| it.shares_keys_with(under))
+            .map(|it| PlannedCharge::new(it.rule, unlabelled.clone())),
+    );
+    let is_it =
+        |key: &&Counter| key.key == Some(digest) && alike.iter().any(|it| it.rule.id() == key.rule);
+    let adjustments = Vec::from_iter(alike.iter().flat_map(|charge| admin.adjustments_of(charge)));
+    let known =
+        refused.iter().map(|it| &it.key).chain(adjustments.iter().filter_map(|it| it.counter()));
+    let best =
+        known.filter(is_it).max_by_key(|key| (key.attributes.is_some(), key.label != hex(digest)));
+    let mut key =
+        best.cloned().unwrap_or_else(|| Counter::of(&PlannedCharge::new(under.rule, unlabelled)));
+    for charge in &alike {
+        if key.attributes.is_none()
+            && let Some(listed) = admin.listed_attributes(charge).await.filter(|it| !it.is_empty())
+        {
+            key.label = label_of(under, &listed);
+            key.attributes =
+                Some(listed.into_iter().filter(|(name, _)| !is_hidden(under, name)).collect());
+        }
+    }
+    key
 }
 
-/// Whether `value` looks like `#d18e0adc`, as a value that may be a secret is shown.
-pub fn is_short_digest(value: &str) -> bool {
+/// The label of a key that an export has these `attributes` for.
+pub fn label_of(under: SourcedRule<'_>, attributes: &Clues) -> String {
+    let value = |name: &String| {
+        let value = attributes.get(name).map_or("", String::as_str);
+        if is_hidden(under, name) {
+            shortened(value).to_owned()
+        } else {
+            text::label(value.as_bytes(), true)
+        }
+    };
+    text::joined(&Vec::from_iter(under.rule.key_names().iter().map(value)))
+}
+
+/// All that `key` tells of its values.
+pub fn clues_of(under: SourcedRule<'_>, key: &Counter) -> Clues {
+    let hidden = under.rule.key_names().into_iter().filter(|name| is_hidden(under, name));
+    let digests = key.label.split(' ').filter(|word| is_short_digest(word)).map(str::to_owned);
+    hidden.zip(digests).chain(key.attributes.clone().unwrap_or_default()).collect()
+}
+
+/// `key` as a charge's. With all its values at hand, what is made for it can list them.
+pub fn counter_key(under: SourcedRule<'_>, key: &Counter) -> CounterKey {
+    let (names, known) = (under.rule.key_names(), key.attributes.clone().unwrap_or_default());
+    let values: KeyValues = names.iter().filter_map(|name| known.get(name)).collect();
+    match key.key {
+        Some(digest) if digest == values.digest() => values.into(),
+        Some(digest) => CounterKey::Labelled(digest, key.label.as_str().into()),
+        None => CounterKey::Shared,
+    }
+}
+
+pub fn is_hidden(under: SourcedRule<'_>, name: &str) -> bool {
+    under.rule.key_parts.iter().any(|part| part.name == name && part.shown == Shown::AsDigest)
+}
+
+/// Whether `value` looks like `#d18e0adc`, as a value that may be a secret is shown, or like the longer
+/// digest of an export.
+pub fn is_digest(value: &str) -> bool {
     let digits = value.strip_prefix('#').unwrap_or_default();
-    digits.len() == 8 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+    matches!(digits.len(), 8 | 32) && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+fn is_short_digest(value: &str) -> bool {
+    value.len() == SHORT_DIGEST_BYTES && is_digest(value)
+}
+
+pub fn shortened(digest: &str) -> &str {
+    digest.get(..SHORT_DIGEST_BYTES).unwrap_or(digest)
 }
 
 pub fn parse_digest(hex: &str) -> Result<KeyDigest, Problem> {

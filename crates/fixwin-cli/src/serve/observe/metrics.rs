@@ -35,7 +35,7 @@ pub struct Metrics {
     missing_amounts: Counters,
     /// Why the last reload of each path failed, if it did.
     pub reload_errors: Mutex<BTreeMap<PathBuf, String>>,
-    pub recent_refusals: Mutex<RecentRefusals>,
+    pub recent_refusals: RecentRefusals,
     latency: Histogram,
 }
 
@@ -53,7 +53,7 @@ impl Metrics {
             webhooks_failed: Tally::default(),
             missing_amounts: Counters::default(),
             reload_errors: Mutex::default(),
-            recent_refusals: Mutex::default(),
+            recent_refusals: RecentRefusals::default(),
             latency: Histogram::new(LATENCY_BUCKETS),
         }
     }
@@ -68,7 +68,7 @@ impl Observer for Metrics {
         self.rules.record(plan, decision);
         for (charge, usage) in plan.charges().iter().zip(decision.usages()) {
             if usage.is_exceeded() && !matches!(charge.action, Action::Refund(_)) {
-                self.recent_refusals.lock().add(charge, usage, decision.at());
+                self.recent_refusals.add(charge, usage, decision.at());
             }
         }
         let outcome = if decision.is_allowed() { &self.allowed } else { &self.refused };

@@ -6,14 +6,18 @@ mod most_refused;
 mod recent_refusals;
 mod rule_stats;
 mod rules;
+pub mod service;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use fixwin::Backend;
+
 pub use decision_log::{DecisionLog, counter_fields};
 pub use metrics::{Metrics, exposition};
-pub use recent_refusals::Refusals;
+pub use recent_refusals::{Refusals, RefusedKey};
+pub use rule_stats::HISTORY_SECONDS;
 use rule_stats::RuleStats;
 pub use rules::{RuleSource, TrackedRule};
 
@@ -30,10 +34,11 @@ impl Tally {
     }
 }
 
-pub async fn sample_forever(metrics: Arc<Metrics>) {
+pub async fn sample_forever(metrics: Arc<Metrics>, store: Backend) {
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
     loop {
         seconds.tick().await;
-        metrics.rules.all().iter().for_each(|rule| rule.stats.sample());
+        let now = store.now().as_millis() / 1000;
+        metrics.rules.all().iter().for_each(|rule| rule.stats.sample(now));
     }
 }

@@ -1,9 +1,9 @@
 use std::cmp::Reverse;
 
-use fixwin::policy::KeyDigest;
+use fixwin::policy::{KeyDigest, PlannedCharge};
 
 const CAPACITY: usize = 64;
-const FORGET_AFTER_SECONDS: u32 = 600;
+pub const FORGET_AFTER_SECONDS: u32 = 600;
 
 /// The keys refused most often, in bounded memory. This is the Space-Saving algorithm: a key that
 /// has more than one in 64 of the refusals is sure to be here.
@@ -12,8 +12,8 @@ pub struct MostRefused(Vec<Offender>);
 
 #[derive(Debug, Clone)]
 pub struct Offender {
-    pub key: KeyDigest,
-    pub label: String,
+    key: Option<KeyDigest>,
+    pub charge: PlannedCharge,
     /// The refusals since it was listed; it may have had more before.
     pub refused: u64,
     /// Its refusals plus the weight of the key that it displaced. The lightest key is displaced next.
@@ -22,7 +22,8 @@ pub struct Offender {
 }
 
 impl MostRefused {
-    pub fn add(&mut self, key: KeyDigest, label: impl FnOnce() -> String) {
+    pub fn add(&mut self, charge: &PlannedCharge) {
+        let key = charge.key.digest();
         if let Some(known) = self.0.iter_mut().find(|offender| offender.key == key) {
             known.refused += 1;
             known.weight += 1;
@@ -35,7 +36,7 @@ impl MostRefused {
         let inherited = lightest.map_or(0, |index| self.0.swap_remove(index).weight);
         self.0.push(Offender {
             key,
-            label: label(),
+            charge: charge.to_keep(),
             refused: 1,
             weight: inherited + 1,
             quiet_seconds: 0,
@@ -58,17 +59,24 @@ impl MostRefused {
 
 #[cfg(test)]
 mod tests {
+    use fixwin::policy::{CounterKey, PolicyRule};
+    use fixwin::{Limit, Rule};
+
     use super::*;
 
     #[test]
     fn heavy_key_stands_out_of_a_flood_until_it_goes_quiet() {
         let mut list = MostRefused::default();
+        let rule = PolicyRule::new(Rule::new("core", Limit::per_day(1))).into();
         for turn in 1..=10_000_u128 {
             let key = if turn % 20 == 0 { 0 } else { turn };
-            list.add(key.to_be_bytes(), || key.to_string());
+            list.add(&PlannedCharge::new(
+                &rule,
+                CounterKey::Labelled(key.to_be_bytes(), key.to_string().into()),
+            ));
         }
         assert_eq!(
-            (list.top(1)[0].label.as_str(), list.top(1)[0].refused, list.0.len()),
+            (list.top(1)[0].charge.key_label().as_str(), list.top(1)[0].refused, list.0.len()),
             ("0", 500, CAPACITY)
         );
         (0..FORGET_AFTER_SECONDS).for_each(|_| list.age());

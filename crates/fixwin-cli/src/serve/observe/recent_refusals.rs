@@ -1,10 +1,14 @@
 //! When each key was last refused, and why.
 
-use fixwin::policy::KeyDigest;
-use fixwin::policy::PlannedCharge;
-use fixwin::{Rule, Timestamp, Usage};
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use fixwin::admin::Counter;
+use fixwin::policy::{KeyDigest, PlannedCharge};
+use fixwin::{Timestamp, Usage};
 use foldhash::HashMap;
-use serde::Serialize;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use utoipa::ToSchema;
 
@@ -18,19 +22,31 @@ type CounterId = (u64, Option<KeyDigest>);
 /// The refusals of the keys that were refused last, in bounded memory. When the newer generation is
 /// full, the older is dropped. A flood from one key takes only that key's room.
 #[derive(Default)]
-pub struct RecentRefusals {
+pub struct RecentRefusals(Mutex<Generations>);
+
+#[derive(Default)]
+struct Generations {
+    added: u64,
     newer: HashMap<CounterId, History>,
     older: HashMap<CounterId, History>,
 }
 
+#[derive(Clone)]
 struct History {
-    label: String,
+    charge: PlannedCharge,
     /// Newest first. In a flood of keys, each has only one.
     runs: SmallVec<[Refusals; 1]>,
 }
 
+/// The refusals of one key on one node.
+#[derive(Serialize, Deserialize)]
+pub struct RefusedKey {
+    pub key: Counter,
+    pub runs: Vec<Refusals>,
+}
+
 /// Refusals of one key within a minute, for one reason and at one limit.
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct Refusals {
     /// Epoch seconds.
     first: u64,
@@ -38,7 +54,7 @@ pub struct Refusals {
     last: u64,
     count: u64,
     /// As a check's `reason`.
-    reason: &'static str,
+    reason: Cow<'static, str>,
     /// Whether the rule only reported them.
     shadow: bool,
     /// What the counter held at the last of them.
@@ -47,43 +63,65 @@ pub struct Refusals {
 }
 
 impl RecentRefusals {
-    pub fn add(&mut self, charge: &PlannedCharge, usage: &Usage, at: Timestamp) {
+    pub fn add(&self, charge: &PlannedCharge, usage: &Usage, at: Timestamp) {
+        let Generations { added, newer, older } = &mut *self.0.lock();
+        *added += 1;
         let id = (charge.rule().id(), charge.key.digest());
-        if self.newer.len() == KEYS_PER_GENERATION && !self.newer.contains_key(&id) {
+        if newer.len() == KEYS_PER_GENERATION && !newer.contains_key(&id) {
             // The table is reused, or a flood of keys would grow it again in each generation.
-            std::mem::swap(&mut self.newer, &mut self.older);
-            self.newer.clear();
+            std::mem::swap(newer, older);
+            newer.clear();
         }
-        let history = self.newer.entry(id).or_insert_with(|| {
-            let new = || History { label: charge.key_label(), runs: SmallVec::new() };
-            self.older.remove(&id).unwrap_or_else(new)
+        let history = newer.entry(id).or_insert_with(|| {
+            let new = || History { charge: charge.to_keep(), runs: SmallVec::new() };
+            older.remove(&id).unwrap_or_else(new)
         });
         let second = at.as_millis() / 1000;
         history.add(Refusals {
             first: second,
             last: second,
             count: 1,
-            reason: usage.reason().as_str(),
+            reason: usage.reason().as_str().into(),
             shadow: usage.is_shadow(),
             used: usage.used(),
             limit: usage.limit(),
         });
     }
 
-    /// Newest first.
-    pub fn of(&self, rule: &Rule, key: Option<KeyDigest>) -> Vec<Refusals> {
-        self.history(rule, key).iter().flat_map(|history| &history.runs).cloned().collect()
+    /// How many refusals there have been.
+    pub fn added(&self) -> u64 {
+        self.0.lock().added
     }
 
-    /// Each key, after its rule's id and before its label.
-    pub fn keys(&self) -> impl Iterator<Item = (u64, KeyDigest, &str)> {
-        let all = self.newer.iter().chain(&self.older);
-        all.filter_map(|(&(rule, key), history)| Some((rule, key?, history.label.as_str())))
+    /// The `count` keys that were refused last.
+    pub fn newest(&self, count: usize) -> Vec<RefusedKey> {
+        let generations = self.0.lock();
+        let mut all = Vec::from_iter(generations.newer.values().chain(generations.older.values()));
+        if all.len() > count {
+            all.select_nth_unstable_by_key(count, |it| {
+                it.runs.first().map(|run| Reverse((run.last, run.count)))
+            });
+        }
+        let newest = Vec::from_iter(all.into_iter().take(count).cloned());
+        // Requests wait for the lock, and labels take time.
+        drop(generations);
+        newest
+            .into_iter()
+            .map(|it| RefusedKey { key: Counter::of(&it.charge), runs: it.runs.into_vec() })
+            .collect()
     }
+}
 
-    fn history(&self, rule: &Rule, key: Option<KeyDigest>) -> Option<&History> {
-        let id = (rule.id(), key);
-        self.newer.get(&id).or_else(|| self.older.get(&id))
+impl RefusedKey {
+    /// The refusals of the key of `charge` among `all`, newest first.
+    pub fn runs_of(all: &[Self], charge: &PlannedCharge) -> Vec<Refusals> {
+        let of_key = all
+            .iter()
+            .filter(|it| it.key.key == charge.key.digest() && it.key.rule == charge.rule.id());
+        let mut runs = Vec::from_iter(of_key.flat_map(|it| it.runs.clone()));
+        runs.sort_by_key(|run| Reverse(run.last));
+        runs.truncate(RUNS_PER_KEY);
+        runs
     }
 }
 
@@ -122,13 +160,13 @@ mod tests {
         let charge = |user: &str| policy.plan(&[("u", user)]).unwrap().charges()[0].clone();
         let ann = charge("ann");
         let usage = MemoryStore::new().check(&[ann.store_charge()]).usages()[0];
-        let mut recent = RecentRefusals::default();
+        let recent = RecentRefusals::default();
         for second in 0..18_000 {
             recent.add(&ann, &usage, Timestamp::from_secs(second));
             recent.add(&charge(&second.to_string()), &usage, Timestamp::from_secs(second));
         }
-        assert!(recent.keys().count() <= 2 * KEYS_PER_GENERATION);
-        let runs = recent.of(ann.rule(), ann.key.digest());
+        assert!(recent.newest(usize::MAX).len() <= 2 * KEYS_PER_GENERATION);
+        let runs = RefusedKey::runs_of(&recent.newest(2), &ann);
         assert_eq!(runs.len(), RUNS_PER_KEY);
         assert_eq!((runs[0].first, runs[0].last, runs[0].count), (17_940, 17_999, 60));
     }

@@ -7,7 +7,10 @@ use super::Tally;
 use super::most_refused::MostRefused;
 use fixwin::policy::PlannedCharge;
 
-const HISTORY_SECONDS: usize = 120;
+pub const HISTORY_SECONDS: u64 = 120;
+
+/// An epoch second, and how many requests were allowed and refused in the second before it.
+pub type Second = (u64, [u64; 2]);
 
 /// One rule's figures on this node, since it started.
 #[derive(Debug, Default)]
@@ -18,8 +21,13 @@ pub struct RuleStats {
     pub skipped: Tally,
     pub overflowed: Tally,
     pub most_refused: Mutex<MostRefused>,
-    /// The totals at each of the last seconds.
-    samples: Mutex<VecDeque<[u64; 2]>>,
+    samples: Mutex<Samples>,
+}
+
+#[derive(Debug, Default)]
+struct Samples {
+    totals: [u64; 2],
+    busy_seconds: VecDeque<Second>,
 }
 
 impl RuleStats {
@@ -31,8 +39,8 @@ impl RuleStats {
         if usage.is_exceeded() {
             let refusals = if usage.is_shadow() { &self.shadow_refused } else { &self.refused };
             refusals.add();
-            if let Some(key) = charge.key.digest() {
-                self.most_refused.lock().add(key, || charge.key_label());
+            if charge.key.digest().is_some() {
+                self.most_refused.lock().add(charge);
             }
         } else if is_allowed {
             self.allowed.add();
@@ -45,22 +53,18 @@ impl RuleStats {
     }
 
     /// Call once a second.
-    pub fn sample(&self) {
-        let mut samples = self.samples.lock();
-        if samples.len() > HISTORY_SECONDS {
-            samples.pop_front();
+    pub fn sample(&self, now: u64) {
+        let (Samples { totals, busy_seconds }, fresh) = (&mut *self.samples.lock(), self.totals());
+        if fresh != *totals {
+            busy_seconds.push_back((now, [fresh[0] - totals[0], fresh[1] - totals[1]]));
         }
-        samples.push_back(self.totals());
+        *totals = fresh;
+        busy_seconds.retain(|(second, _)| second.abs_diff(now) < HISTORY_SECONDS);
         self.most_refused.lock().age();
     }
 
-    /// What each of the last seconds added to the totals, oldest first.
-    pub fn history(&self) -> Vec<[u64; 2]> {
-        let samples = self.samples.lock();
-        samples
-            .iter()
-            .zip(samples.iter().skip(1))
-            .map(|(then, now)| [now[0] - then[0], now[1] - then[1]])
-            .collect()
+    /// Those of the last seconds in which anything happened, oldest first.
+    pub fn history(&self) -> Vec<Second> {
+        self.samples.lock().busy_seconds.iter().copied().collect()
     }
 }

@@ -13,8 +13,10 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Either, StreamBody};
 use hyper::body::Frame;
 
+pub use self::format::UsageRow;
 use self::format::{Document, UsageExport};
 use self::query::Query;
+pub use self::top::{By, Top};
 use crate::serve::node::Node;
 use crate::serve::openapi::AdminErrors;
 use crate::serve::reply::{AnyReply, Message, Problem};
@@ -53,7 +55,7 @@ pub async fn export(node: &Node, query: &str) -> Result<AnyReply, Problem> {
             "top: give a number of keys from 1 to {MAX_TOP}"
         )));
     }
-    let export = node.engine.admin().export(&rule, query.window.0).await?;
+    let mut export = node.engine.admin().export(&rule, query.window.0).await?;
     let mut document = Document::new(query.format, &rule, export.window());
     let head = Response::builder()
         .header(CONTENT_TYPE, document.content_type())
@@ -61,7 +63,11 @@ pub async fn export(node: &Node, query: &str) -> Result<AnyReply, Problem> {
         .header(CACHE_CONTROL, "no-store");
 
     let body = if let Some(count) = query.top {
-        let rows = document.rows(&top::of(export, count, query.by.unwrap_or_default()).await?);
+        let mut top = Top::new(query.by.unwrap_or_default(), count);
+        while let Some(rows) = export.next_page().await? {
+            rows.iter().for_each(|row| top.consider(row));
+        }
+        let rows = document.rows(&top.rows);
         Either::Left([rows, document.end()].concat().into())
     } else {
         Either::Right(Download { export, document: Some(document) }.into_body().await?)

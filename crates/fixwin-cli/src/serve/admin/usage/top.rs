@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use fixwin::admin::{Export, ExportError, KeyUsage};
+use fixwin::admin::KeyUsage;
 use serde::Deserialize;
 
 /// What ranks keys.
@@ -24,24 +24,29 @@ impl By {
             }
         }
     }
-
-    /// Keeps the first `count` of `rows`, in order.
-    pub fn keep_top(self, rows: &mut Vec<KeyUsage>, count: usize) {
-        rows.retain(|row| self.figure(row).is_some());
-        rows.sort_by(|a, b| {
-            let by_figure = self.figure(b).partial_cmp(&self.figure(a)).unwrap_or(Ordering::Equal);
-            by_figure.then_with(|| a.attributes.cmp(&b.attributes))
-        });
-        rows.truncate(count);
-    }
 }
 
-pub async fn of(mut export: Export, count: usize, by: By) -> Result<Vec<KeyUsage>, ExportError> {
-    let mut top = Vec::new();
-    while let Some(rows) = export.next_page().await? {
-        let least = top.get(count - 1).and_then(|last| by.figure(last));
-        top.extend(rows.into_iter().filter(|row| by.figure(row) >= least));
-        by.keep_top(&mut top, count);
+pub struct Top {
+    by: By,
+    count: usize,
+    /// From the highest down.
+    pub rows: Vec<KeyUsage>,
+}
+
+impl Top {
+    pub fn new(by: By, count: usize) -> Self {
+        Self { by, count, rows: Vec::new() }
     }
-    Ok(top)
+
+    pub fn consider(&mut self, row: &KeyUsage) {
+        let Some(figure) = self.by.figure(row) else { return };
+        let is_ahead = |other: &KeyUsage| match self.by.figure(other).partial_cmp(&Some(figure)) {
+            Some(Ordering::Equal) => other.attributes <= row.attributes,
+            order => order == Some(Ordering::Greater),
+        };
+        if !self.rows.get(self.count - 1).is_some_and(is_ahead) {
+            self.rows.insert(self.rows.partition_point(is_ahead), row.clone());
+            self.rows.truncate(self.count);
+        }
+    }
 }

@@ -3,6 +3,7 @@
 mod adjustments;
 mod attack;
 mod copy;
+mod dashboard;
 mod disk;
 mod forward_auth;
 mod jwt;
@@ -43,6 +44,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("cluster", shared_store::cluster),
     ("lease", lease::run),
     ("usage", usage::run),
+    ("dashboard", dashboard::run),
     ("copy", copy::run),
     ("simulate", simulator::run),
     ("replay", replay::run),

@@ -81,6 +81,18 @@ fn measure(name: &str, store: &str, stored_bytes: usize) {
         "  {name:<6}{took:>7.1?}; slowest check {slowest:.1?} ({slowest_before:.1?} before); {} bytes a key",
         stored_bytes / KEYS
     );
+
+    let (started, ranking) = (Instant::now(), || server.get("/dashboard/top?rule=monthly").json());
+    let first_answer = (ranking(), started.elapsed()).1;
+    while ranking()["at"].is_null() {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    let (whole, again) = (started.elapsed(), Instant::now());
+    assert_eq!(ranking()["keys"], KEYS);
+    println!(
+        "        the dashboard's ranking: first rows after {first_answer:.1?}, whole after {whole:.1?}, and then in {:.1?}",
+        again.elapsed()
+    );
 }
 
 fn slowest_check(server: &Server, mut goes_on: impl FnMut() -> bool) -> Duration {

@@ -21,6 +21,7 @@ mod many_nodes;
 mod meters;
 mod middleware;
 mod operations;
+mod operators;
 mod outages;
 mod policy_tools;
 mod proxy;

@@ -11,7 +11,7 @@ use super::Engine;
 use crate::rule::RuleId;
 use crate::store::change::{Batch, BatchId};
 use crate::store::resilient::IfDown;
-use crate::store::rows::{Row, Table};
+use crate::store::rows::{Cursor, Page, Row, Table};
 use crate::window::DAY;
 use crate::{Backend, StoreError, Timestamp};
 
@@ -100,6 +100,11 @@ impl Audit<'_> {
         Self::days(now).map(|day| (table_of(day), Self::end_of(day)))
     }
 
+    /// Where a table goes on after `page`. Redis would go through 255 more hashes, which are empty.
+    pub(crate) fn next_of(page: &Page) -> Option<Cursor> {
+        (page.has_more && !page.rows.is_empty()).then_some(page.next)
+    }
+
     /// Newest first, from tomorrow, where another node's clock may be already.
     fn days(now: Timestamp) -> impl Iterator<Item = u64> {
         (0..=now.0 / DAY + 1).rev().take_while(move |day| now < Self::end_of(*day))
@@ -115,15 +120,11 @@ fn table_of(day: u64) -> Table {
 }
 
 async fn rows_of(store: &Backend, day: u64) -> Result<Vec<Row>, StoreError> {
-    let (mut rows, mut from) = (Vec::new(), 0);
-    loop {
+    let (mut rows, mut next) = (Vec::new(), Some(0));
+    while let Some(from) = next {
         let page = store.store().scan(table_of(day), from).await?;
-        // Redis would go on through 255 more hashes, which are empty.
-        let is_last = page.rows.is_empty() || !page.has_more;
+        next = Audit::next_of(&page);
         rows.extend(page.rows);
-        if is_last {
-            return Ok(rows);
-        }
-        from = page.next;
     }
+    Ok(rows)
 }

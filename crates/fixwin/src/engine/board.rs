@@ -18,7 +18,9 @@ use crate::store::rows::{Row, Table};
 use crate::{Limit, Rule, StoreError, Timestamp, Window};
 
 /// The key of a process's row is this, and then its id.
-const ROW_PREFIX: &str = "node:";
+pub(super) const ROW_PREFIX: &str = "node:";
+/// All totals have this key, so that one batch holds them.
+pub(super) const TOTALS_KEY: &[u8] = b"totals";
 /// How long a post outlasts its process.
 const LIFE: Duration = Duration::from_secs(24 * 3600);
 const REJOIN_INTERVAL: Duration = Duration::from_secs(600);
@@ -110,8 +112,7 @@ impl Board<'_> {
     }
 }
 
-/// All have one key, so that one batch holds them.
 fn total(name: &str) -> Count {
     let rule = Rule::new(format!("\0total {name}"), Limit::per_day(0).in_window(Window::ENDLESS));
-    Count::at(&rule.key("totals"), Timestamp::default())
+    Count::at(&rule.key(TOTALS_KEY), Timestamp::default())
 }

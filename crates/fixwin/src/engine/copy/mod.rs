@@ -28,10 +28,11 @@ use tokio::sync::mpsc;
 use self::end::{End, Parcel};
 use self::sheets::Rules;
 use super::listing::{listed_until, table_of};
-use super::{Engine, once};
+use super::{Audit, Engine, board, once};
 use crate::adjustments::{Adjustment, Change};
 use crate::policy::{KeyDigest, PolicyRule};
 use crate::rule::RuleId;
+use crate::store::change::Digest;
 use crate::store::memory::APPLIED;
 use crate::store::rows::{PAGE_ROWS, Row, RowKey};
 use crate::store::tally::{Sheet, Tally, Whose};
@@ -141,7 +142,7 @@ pub async fn copy(
     }
     let mut source = End::open(from, true).await.map_err(CopyError::Source)?;
     // It is read first, so that the credit counts are no older than their grants.
-    let feed = source.feed().await.map_err(CopyError::Source)?;
+    let mut feed = source.feed().await.map_err(CopyError::Source)?;
     let remembered = remembered_rules(policy, &feed, source.now(), "source")?;
 
     let mut target = End::open(to, false).await.map_err(CopyError::Target)?;
@@ -166,6 +167,7 @@ pub async fn copy(
     let ignored = slots.chain([&*APPLIED]).map(|rule| rule.id).collect();
     let rules = Rules { all: [counted, remembered].concat(), now: source.now() };
 
+    feed.retain(|key, _| !key.starts_with(board::ROW_PREFIX.as_bytes()));
     let (parcels, arrivals) = mpsc::channel(PARCELS_AHEAD);
     let receiver = tokio::spawn(target.receive(arrivals));
     let mut sender = Sender { source, rules: &rules, parcels, progress, copied: Copied::default() };
@@ -174,6 +176,7 @@ pub async fn copy(
         sender.send_adjusted_keys(&feed).await?;
         sender.send_the_rest(policy, takes, &ignored).await?;
         sender.send_claims().await?;
+        sender.send_audit().await?;
         sender.send_feed(feed, &held).await
     }
     .await;
@@ -332,8 +335,9 @@ impl<P: FnMut(Progress)> Sender<'_, P> {
         for from in (0..total).step_by(PAGE_ROWS) {
             let End::Disk(disk) = &self.source else { break };
             let mut tallies = disk.rest(from as u64)?;
-            tallies.retain(|Tally { sheet, .. }| {
-                now < sheet.expires && !ignored.contains(&sheet.rule)
+            tallies.retain(|Tally { sheet, whose, .. }| {
+                let is_of_board = whose.digest() == Some(Digest::of_key(board::TOTALS_KEY));
+                now < sheet.expires && !ignored.contains(&sheet.rule) && !is_of_board
             });
             tallies.retain(|Tally { sheet, whose, .. }| {
                 let Some(obstacle) = takes.obstacle(*whose) else { return true };
@@ -363,6 +367,22 @@ impl<P: FnMut(Progress)> Sender<'_, P> {
                 it.key.starts_with(once::CELL_PREFIX.as_bytes()) && !it.has_expired(self.rules.now)
             });
             self.send(Parcel::Rows(cells.into_iter().map(Row::unless_present).collect())).await?;
+        }
+        Ok(())
+    }
+
+    async fn send_audit(&mut self) -> Result<(), StoreError> {
+        for (table, expires) in Audit::tables(self.rules.now) {
+            let mut next = Some(0);
+            while let Some(from) = next {
+                let page = self.source.scan(table, from).await?;
+                next = Audit::next_of(&page);
+                let rows = page
+                    .rows
+                    .into_iter()
+                    .map(|row| Row { expires: Some(expires), ..row.unless_present() });
+                self.send(Parcel::Rows(rows.collect())).await?;
+            }
         }
         Ok(())
     }

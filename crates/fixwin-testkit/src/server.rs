@@ -9,6 +9,7 @@ use crate::{Process, Reply, Signal, eventually, free_port, try_request};
 
 const ADMIN_ROUTES: &[&str] = &[
     "/v1/adjustments",
+    "/v1/audit",
     "/v1/customer",
     "/v1/explain",
     "/v1/history",
@@ -16,7 +17,7 @@ const ADMIN_ROUTES: &[&str] = &[
     "/v1/reset",
     "/v1/rules/",
     "/v1/usage",
-    "/dashboard/data",
+    "/dashboard/",
 ];
 
 /// A running `fixwin serve`.
@@ -118,7 +119,8 @@ impl Server {
         headers: &[(&str, &str)],
         body: &str,
     ) -> Result<Reply, ureq::Error> {
-        let is_admin = ADMIN_ROUTES.iter().any(|route| path.starts_with(route));
+        let has_token = headers.iter().any(|(name, _)| *name == "authorization");
+        let is_admin = !has_token && ADMIN_ROUTES.iter().any(|route| path.starts_with(route));
         let bearer = is_admin.then(|| self.bearer()).flatten();
         let token = bearer.iter().map(|bearer| ("authorization", bearer.as_str()));
         let headers = Vec::from_iter(headers.iter().copied().chain(token));

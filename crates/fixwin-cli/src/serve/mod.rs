@@ -84,14 +84,7 @@ pub async fn run(
     admin_token: AdminToken,
     settings: Settings,
 ) -> anyhow::Result<()> {
-    let bind = |address, flag| Listener::bind(address, flag, settings.idle_timeout);
-    let name = format!(
-        "{}:{}",
-        rustix::system::uname().nodename().to_string_lossy(),
-        settings.listen.port()
-    );
-    let node =
-        Arc::new(Node::new(name, store.clone(), settings.decision_log, settings.proxy.is_some()));
+    let node = Arc::new(Node::new(store.clone(), settings.decision_log, settings.proxy.is_some()));
     // If this fails, the store has said why, and the node goes on trying.
     let _ = node.engine.sync().await;
     node.set_policy(policy).map_err(|error| match settings.policy_file {
@@ -119,7 +112,10 @@ pub async fn run(
     }
     tokio::spawn(answer_waiters_at_drain(node.clone()));
 
+    let bind = |address, flag| Listener::bind(address, flag, settings.idle_timeout);
     let api = bind(settings.listen, "--listen")?;
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    node.service.name.get_or_init(|| format!("{host}:{}", api.port()));
     if let Some(ProxySettings { listen, upstream, max_body }) = settings.proxy {
         let listener = bind(listen, "--proxy-listen")?.with_stall_timeout(2 * upstream.timeout);
         tracing::info!("proxying {} to {upstream}", listener.url());

@@ -28,19 +28,14 @@ pub struct Node {
 
 impl Node {
     /// It has no rules yet.
-    pub fn new(
-        name: String,
-        store: Backend,
-        decision_log: Option<Arc<DecisionLog>>,
-        has_proxy: bool,
-    ) -> Self {
+    pub fn new(store: Backend, decision_log: Option<Arc<DecisionLog>>, has_proxy: bool) -> Self {
         let metrics = Arc::new(Metrics::new());
         let mut engine = Engine::new(Policy::default(), store).observed_by(metrics.clone());
         if let Some(log) = &decision_log {
             engine = engine.observed_by(log.clone());
         }
         let (drain, envoy_rules) = (Drain::default(), ArcSwapOption::empty());
-        let service = Service::new(name, &engine);
+        let service = Service::new(&engine);
         Self { engine, metrics, service, decision_log, drain, envoy_rules, has_proxy }
     }
 

@@ -95,11 +95,16 @@ impl Admin<'_> {
         schedule.real_time(period.start)..schedule.counts_until(period)
     }
 
-    /// Whether `row` of an export counts from the billing day that its key has now.
-    pub fn is_on_billing_day(self, rule: &Arc<PolicyRule>, row: &KeyUsage) -> bool {
+    /// `row` of an export of the current windows, at any higher limit that its key was given since its
+    /// last request. `None` if the key has got another billing day.
+    pub fn as_it_stands(self, rule: &Arc<PolicyRule>, mut row: KeyUsage) -> Option<KeyUsage> {
         let key = row.key.map_or(CounterKey::Shared, |key| CounterKey::Labelled(key, "".into()));
-        let day = self.engine.terms(&PlannedCharge::new(rule, key)).starts_on;
-        rule.counting_from(day).id == row.counted_under
+        let mut charge = PlannedCharge::new(rule, key);
+        // Which override the key gets is not known here.
+        charge.limit = 0;
+        let terms = self.engine.terms(&charge);
+        row.limit = row.limit.map(|limit| limit.max(terms.limit));
+        (rule.counting_from(terms.starts_on).id == row.counted_under).then_some(row)
     }
 
     /// The attributes that the key of `charge` has in the export of its current window, or else of its last.
@@ -129,14 +134,29 @@ impl Admin<'_> {
     /// Once this returns, the adjustment is in force on this node, and reaches the others.
     pub async fn adjust(self, adjustment: &Adjustment) -> Result<(), AdjustError> {
         let (store, policy) = (self.engine.store(), self.engine.policy());
-        let (mut adjustment, mut used_up) = (adjustment.clone(), Vec::new());
+        let (mut adjustment, mut afterwards) = (adjustment.clone(), Vec::new());
         let charge = self.charge_of(&adjustment);
         let invalid =
             |field: &str, cause: String| AdjustError::Invalid(format!("{field}: {cause}"));
         match (&mut adjustment.change, &charge) {
             (Change::StartsOn { starts_on, .. }, Some(charge)) => {
                 let window = charge.rule().limit().window().clone().starting_on(*starts_on);
-                window.map_err(|cause| invalid("starts_on", cause.to_string()))?;
+                let end = window
+                    .map_err(|cause| invalid("starts_on", cause.to_string()))?
+                    .bounds(store.now())
+                    .end;
+                let counters = charge.rule.counting_from(Some(*starts_on));
+                store
+                    .submit(self.engine.shared.cycles.remember(counters, store.now()), IfDown::Fail)
+                    .await?;
+                // A top-up must not reach into a second window.
+                let top_ups = self
+                    .adjustments_of(charge)
+                    .into_iter()
+                    .filter(|it| matches!(it.change, Change::Extra { .. }) && !it.has_expired(end));
+                let shortened = top_ups
+                    .map(|it| Adjustment { created: store.now().0, ..(*it).clone() }.until(end));
+                afterwards.extend(shortened.flat_map(|it| it.batches()));
             }
             (Change::Credit { .. }, _) if adjustment.expires.is_some() => {
                 return Err(invalid("for, until", "credit lasts until it is spent".to_owned()));
@@ -162,11 +182,12 @@ impl Admin<'_> {
                     .hand_over(grant, spent)
                     .into_iter()
                     .map(|it| it.ended(store.now()));
-                used_up.extend(ends.flat_map(|end| end.batches()));
+                afterwards.extend(ends.flat_map(|end| end.batches()));
             }
             _ => {}
         }
-        if used_up.is_empty() {
+        // A grant that takes over from others needs no room of its own.
+        if afterwards.is_empty() || !matches!(adjustment.change, Change::Credit { .. }) {
             self.engine
                 .shared
                 .adjustments
@@ -176,7 +197,7 @@ impl Admin<'_> {
             store.submit(self.engine.remember(rule, Timestamp::default()), IfDown::Fail).await?;
         }
         store.submit(adjustment.batches(), IfDown::Fail).await?;
-        self.engine.submit(used_up).await;
+        self.engine.submit(afterwards).await;
         Ok(())
     }
 
@@ -320,7 +341,7 @@ impl Admin<'_> {
         rule: &Arc<PolicyRule>,
         which: WhichWindow,
     ) -> Result<Export, ExportError> {
-        Export::begin(self.engine.store(), rule, which).await
+        Export::begin(self.engine, rule, which).await
     }
 
     /// The start of each day and what the key of `charge` used on it, from the first such day that is

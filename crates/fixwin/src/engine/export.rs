@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
+use super::Engine;
 use super::listing::{attributes_in, table_of};
 use crate::policy::books::Cycle;
 use crate::policy::{KeyDigest, PolicyRule};
@@ -120,23 +121,33 @@ pub enum ExportError {
 
 impl Export {
     pub(super) async fn begin(
-        store: &Backend,
+        engine: &Engine,
         rule: &Arc<PolicyRule>,
         which: WhichWindow,
     ) -> Result<Self, ExportError> {
+        let store = engine.store();
         let (keep, now) = (rule.rule.keep.ok_or(ExportError::NotKept)?, store.now());
         let window = which.of(rule.rule.limit().window(), now);
         if window.start > now {
             return Err(ExportError::NotBegun);
         }
-        let walks = rule.books().cycles.iter().enumerate().map(|(cycle, Cycle { own, .. })| {
-            let window = which.of(own.limit().window(), now);
-            Walk { cycle, window, stage: Stage::Keys(0), unnamed: None }
-        });
+        store.deliver_unsent().await?;
+        // Another node may have given a key its billing day a moment ago. With no right to the feed, none has.
+        if let Err(error @ StoreError::Unavailable(_)) = engine.read_adjustments().await {
+            return Err(error.into());
+        }
+        let is_used = |(index, cycle): &(usize, &Cycle)| {
+            *index == 0 || engine.shared.cycles.contains(&cycle.own)
+        };
+        let walks = rule.books().cycles.iter().enumerate().filter(is_used).map(
+            |(cycle, Cycle { own, .. })| {
+                let window = which.of(own.limit().window(), now);
+                Walk { cycle, window, stage: Stage::Keys(0), unnamed: None }
+            },
+        );
         let (walks, kept_until) = (walks.collect(), window.end + keep);
         let export = Self { store: store.clone(), rule: rule.clone(), window, kept_until, walks };
         export.require_kept()?;
-        store.deliver_unsent().await?;
         Ok(export)
     }
 
@@ -150,7 +161,7 @@ impl Export {
         while !self.walks.is_empty() {
             // A store in memory never waits, and checks need their turn.
             tokio::task::yield_now().await;
-            // Most cycles have no keys, so they share their round trips.
+            // The cycles share their round trips.
             let steps = self.walks.iter_mut().map(|walk| walk.step(&self.store, &self.rule));
             let rows =
                 Vec::from_iter(try_join_all(Vec::from_iter(steps)).await?.into_iter().flatten());

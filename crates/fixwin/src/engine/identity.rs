@@ -4,7 +4,7 @@
 //! A rule gets a row in the feed when it first has kept usage or an adjustment. The row is JSON, which
 //! is a stored format: see docs/policy.md.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,11 +17,13 @@ use crate::policy::books::Books;
 use crate::policy::{KeyPart, PolicyRule, Shown};
 use crate::store::change::{Batch, Op};
 use crate::store::feed::Follower;
-use crate::store::rows::{Row, Table};
+use crate::store::rows::{Row, RowKey, Table};
 use crate::{Charge, Key, Limit, Policy, Refund, Rule, StartDay, Timestamp, Window};
 
 /// The key of a rule's row is this, and then the rule's id.
 const ROW_PREFIX: &str = "rule:";
+/// A billing day that a key was ever given has a row too. Its key is this, and then the id of its counters.
+const CYCLE_PREFIX: &str = "cycle:";
 
 /// A policy would strand or reinterpret what the store holds for a rule. The message gives the cures.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -57,6 +59,38 @@ impl Follower for RememberedRules {
                 Err(_) => self.0.write().remove(id),
             };
         }
+    }
+}
+
+/// The keys of the rows of billing days.
+#[derive(Debug, Default)]
+pub(super) struct UsedCycles(RwLock<BTreeSet<RowKey>>);
+
+impl Follower for UsedCycles {
+    fn changed(&self, rows: &[Row], _: Timestamp) {
+        let of_cycles = rows.iter().filter(|row| row.key.starts_with(CYCLE_PREFIX.as_bytes()));
+        of_cycles.for_each(|row| _ = self.0.write().insert(row.key.clone()));
+    }
+}
+
+impl UsedCycles {
+    pub fn contains(&self, counters: &Rule) -> bool {
+        self.0.read().contains(Self::key_of(counters).as_bytes())
+    }
+
+    /// The batches that make the store remember that keys may count under `counters`.
+    pub fn remember(&self, counters: &Rule, now: Timestamp) -> Vec<Batch> {
+        let id = Self::key_of(counters);
+        let json = serde_json::json!({ "id": id, "created": now }).to_string();
+        if self.contains(counters) {
+            Vec::new()
+        } else {
+            Batch::put(Row::new(Table::Feed, id.as_bytes(), json, None))
+        }
+    }
+
+    fn key_of(counters: &Rule) -> String {
+        format!("{CYCLE_PREFIX}{:016x}", counters.id())
     }
 }
 

@@ -50,8 +50,8 @@ use self::delivery::WaitingEvents;
 use self::events::Watched;
 pub use self::events::{Event, EventKind};
 pub use self::export::{Export, ExportError, KeyUsage, WhichWindow};
-use self::identity::RememberedRules;
 pub use self::identity::RuleConflict;
+use self::identity::{RememberedRules, UsedCycles};
 use self::listing::Listed;
 pub use self::once::{Attempt, Claim};
 pub(crate) use self::receipt::Seal;
@@ -102,6 +102,7 @@ struct Shared {
     store: Backend,
     adjustments: Arc<Adjustments>,
     rules: Arc<RememberedRules>,
+    cycles: Arc<UsedCycles>,
     listed: Listed,
     watched: Watched,
     members: Arc<Members>,
@@ -123,25 +124,18 @@ impl Engine {
     /// To be told if the policy does not fit what the store holds, call [`sync`](Self::sync) and then
     /// [`try_set_policy`](Self::try_set_policy).
     pub fn new(policy: Policy, store: impl Into<Backend>) -> Self {
-        let (store, adjustments) = (store.into(), Arc::<Adjustments>::default());
-        store.feed.follow(&adjustments, store.now());
-        let rules = Arc::<RememberedRules>::default();
-        store.feed.follow(&rules, store.now());
-        let events = Arc::<WaitingEvents>::default();
-        store.feed.follow(&events, store.now());
-        let members = Arc::<Members>::default();
-        store.feed.follow(&members, store.now());
-        let (listed, watched, seals) = (Listed::default(), Watched::default(), Seals::of(&store));
+        let store: Backend = store.into();
         let shared = Shared {
             policy: ArcSwap::default(),
+            adjustments: store.feed.followed(store.now()),
+            rules: store.feed.followed(store.now()),
+            cycles: store.feed.followed(store.now()),
+            events: store.feed.followed(store.now()),
+            members: store.feed.followed(store.now()),
+            listed: Listed::default(),
+            watched: Watched::default(),
+            seals: Seals::of(&store),
             store,
-            adjustments,
-            rules,
-            listed,
-            watched,
-            members,
-            events,
-            seals,
         };
         let engine = Self { shared: Arc::new(shared), observers: Arc::default() };
         engine.enforce(policy);

@@ -94,6 +94,15 @@ impl PolicyRule {
 
     /// What the rule enforces, one fact to a line.
     pub fn describe(&self, detail: Detail) -> Vec<String> {
+        self.facts(detail, true)
+    }
+
+    /// As [`describe`](Self::describe) for a log, but without what holds of every rule by default.
+    pub fn describe_briefly(&self) -> Vec<String> {
+        self.facts(Detail::ForLog, false)
+    }
+
+    fn facts(&self, detail: Detail, with_defaults: bool) -> Vec<String> {
         let key = detail.join(self.key_names().into_iter(), "and");
         let mut lines = vec![self.describe_limit(&key)];
         if let Some(when) = &self.when {
@@ -146,8 +155,8 @@ impl PolicyRule {
         match self.missing {
             // Every HTTP request has an address.
             _ if key.is_empty() => {}
-Missing::ByAddress if key == "ip" => {}
-Missing::ByAddress => lines.push(format!("a request without {key} is counted by its address, unless another rule counts it by its key")),
+            Missing::ByAddress if key == "ip" || !with_defaults => {}
+            Missing::ByAddress => lines.push(format!("a request without {key} is counted by its address, unless another rule counts it by its key")),
             Missing::Skip => lines.push(format!("a request without {key} skips this rule")),
             Missing::Shared => lines.push(format!("requests without {key} share one counter")),
             Missing::Refuse => lines.push(format!("a request without {key} is refused")),

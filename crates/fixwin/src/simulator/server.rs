@@ -33,16 +33,18 @@ pub enum Defect {
     UnsentChangesDieWithTheProcess,
     LostDataGoesUnnoticed,
     LateAdjustmentWins,
+    SettlementOverdrawsCredit,
 }
 
 impl Defect {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::CorrectionStopsAtZero,
         Self::RepeatCountsAgain,
         Self::ResetErasesTheBill,
         Self::UnsentChangesDieWithTheProcess,
         Self::LostDataGoesUnnoticed,
         Self::LateAdjustmentWins,
+        Self::SettlementOverdrawsCredit,
     ];
 }
 
@@ -133,7 +135,9 @@ impl Server {
                 return;
             }
             Op::Draw { counts, limits, units } => {
-                return Op::draw(*units, *limits, |index, units, ceiling| {
+                let credit =
+                    if self.has(Defect::SettlementOverdrawsCredit) { u64::MAX } else { limits[1] };
+                return Op::draw(*units, [limits[0], credit], |index, units, ceiling| {
                     let count = counts[index].clone();
                     let units = units.min(ceiling.saturating_sub(self.units(count.id) as u64));
                     self.change(&Op::Add { count, units: units as i64 });

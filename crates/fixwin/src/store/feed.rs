@@ -70,12 +70,13 @@ impl Feed {
         }
     }
 
-    /// Tells `follower` of all the rows now, and of each change for as long as it lives.
-    pub fn follow(&self, follower: &Arc<impl Follower + 'static>, now: Timestamp) {
-        let mut copy = self.copy.lock();
+    /// A follower that is told of all the rows now, and of each change for as long as it lives.
+    pub fn followed<F: Follower + Default + 'static>(&self, now: Timestamp) -> Arc<F> {
+        let (mut copy, follower) = (self.copy.lock(), Arc::<F>::default());
         follower.changed(&Vec::from_iter(copy.rows.written_since(Timestamp::default())), now);
         copy.followers.retain(|other| other.strong_count() > 0);
-        copy.followers.push(Arc::downgrade(follower) as _);
+        copy.followers.push(Arc::downgrade(&follower) as _);
+        follower
     }
 
     pub fn is_followed(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use fixwin::admin::{Change, Counter};
 use fixwin::policy::{CounterKey, Plan, PlannedCharge};
-use fixwin::{Reason, Usage};
+use fixwin::{Reason, Timestamp, Usage};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -76,6 +76,8 @@ struct HistoryBody {
 struct DayBody {
     /// RFC 3339, in UTC.
     start: String,
+    /// As in `2026-12-31`.
+    date: String,
     used: u64,
 }
 
@@ -87,13 +89,29 @@ struct DayBody {
     BodyErrors, AdminErrors,
 ))]
 pub async fn history(node: &Node, body: CounterBody) -> Result<Reply, Problem> {
-    let days = node.engine.admin().history(&body.counter(node).await?).await?;
+    let counter = body.counter(node).await?;
+    let days = node.engine.admin().history(&counter).await?;
     let days = days.ok_or_else(|| {
         Problem::bad_request(
             "rule: only one with `keep` and a window longer than a day keeps its days",
         )
     })?;
-    let days = days.into_iter().map(|(start, used)| DayBody { start: rfc3339(start), used });
+    let zone = counter.rule().limit().window().timezone().unwrap_or("UTC");
+    let date = |start: Timestamp| {
+        Some(
+            jiff::Timestamp::from_millisecond(start.as_millis().cast_signed())
+                .ok()?
+                .in_tz(zone)
+                .ok()?
+                .date()
+                .to_string(),
+        )
+    };
+    let days = days.into_iter().map(|(start, used)| DayBody {
+        start: rfc3339(start),
+        date: date(start).unwrap_or_default(),
+        used,
+    });
     Ok(reply::json(StatusCode::OK, &HistoryBody { days: days.collect() }))
 }
 

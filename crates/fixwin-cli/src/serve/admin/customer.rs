@@ -13,7 +13,7 @@ use super::counters::is_held_back;
 use super::listed::{self, Clues};
 use super::rules::{Rules, SourcedRule};
 use crate::serve::node::Node;
-use crate::serve::observe::{Refusals, RefusedKey};
+use crate::serve::observe::{Refusals, RefusedKey, RuleSource};
 use crate::serve::openapi::{AdminErrors, BodyErrors};
 use crate::serve::reply::{self, Message, Problem, Reply};
 use crate::serve::wire::{Attributes, hex};
@@ -201,7 +201,7 @@ impl<'r> Search<'r> {
                 keys.filter(|key| digests.values().any(|it| key.label.contains(it))).cloned(),
             );
         }
-        let listed = match (named, key) {
+        let mut listed = match (named, key) {
             (None, Some(_)) => return Err(Problem::bad_request("rule: a key needs its rule")),
             (Some(under), Some(key)) => Some((
                 under,
@@ -209,7 +209,19 @@ impl<'r> Search<'r> {
             )),
             (_, None) => None,
         };
-        if let Some((under, key)) = &listed {
+        if let Some((under, key)) = &mut listed {
+            if key.key.map(hex).as_ref() == Some(&key.label) {
+                let shown =
+                    attributes.iter().map(|(name, value)| (name.to_string(), value.clone()));
+                let clues = Clues::from_iter(
+                    shown
+                        .filter(|(name, _)| !listed::is_hidden(*under, name))
+                        .chain(digests.clone()),
+                );
+                if under.rule.key_names().iter().all(|name| clues.contains_key(name)) {
+                    key.label = listed::label_of(*under, &clues);
+                }
+            }
             for (name, value) in listed::clues_of(*under, key) {
                 if listed::is_hidden(*under, &name) {
                     digests.insert(name, value);
@@ -224,6 +236,15 @@ impl<'r> Search<'r> {
     /// The client's counters under one rule, and the attributes that its key needs besides.
     fn under(&self, under: SourcedRule<'_>) -> (Vec<PlannedCharge>, Vec<String>) {
         let Self { rules, attributes, digests, .. } = self;
+        // Others share a part of a listed key, as they do a path, so only all of it says who the client is.
+        let holds = |other: SourcedRule<'_>| {
+            other.rule.key_names().iter().all(|it| under.rule.key_names().contains(it))
+        };
+        let is_of_policy = under.source == RuleSource::Policy;
+        let may_search =
+            self.listed.as_ref().map_or(is_of_policy || !digests.is_empty(), |(other, _)| {
+                is_of_policy && holds(*other)
+            });
         let counter_of = |key: &Counter| {
             rules.counter_of_key(under.rule, listed::counter_key(under, key), attributes)
         };
@@ -242,7 +263,7 @@ impl<'r> Search<'r> {
             Some(charge) if is_named || under.rule.key_parts.is_empty() => {
                 return (vec![charge], Vec::new());
             }
-            _ if given.is_empty() => return Default::default(),
+            _ if given.is_empty() || !may_search => return Default::default(),
             _ => {}
         }
         let clues = self.clues(under, &given);
@@ -258,7 +279,10 @@ impl<'r> Search<'r> {
             })
         });
         let distinct = BTreeMap::from_iter(matching.map(|key| (key.key, key)));
-        (distinct.into_values().take(MAX_MATCHING_KEYS).map(counter_of).collect(), needs)
+        (
+            distinct.into_values().take(MAX_MATCHING_KEYS).map(counter_of).collect(),
+            if is_of_policy { needs } else { Vec::new() },
+        )
     }
 
     /// The `given` values as a key of this rule would show them.
@@ -280,13 +304,13 @@ impl<'r> Search<'r> {
     ) -> Result<(), Problem> {
         let is_found =
             |name: &&String| found.iter().any(|(under, _)| listed::is_hidden(*under, name));
-        self.digests.keys().find(|name| !is_found(name)).map_or(Ok(()), |name| {
+        self.digests.keys().find(|name| self.listed.is_none() && !is_found(name)).map_or(Ok(()), |name| {
             let message = format!("attributes: {name} is a digest, and no key that was refused lately or adjusted has it with these attributes; give the value itself");
             Err(Problem::new(StatusCode::NOT_FOUND, message))
         })
     }
 
-    /// A secret is left out, and a key that it is a part of stands in for it.
+    /// A secret becomes its short digest, and a key that it is a part of says exactly who the client is.
     fn address(&self, found: &[(SourcedRule<'_>, PlannedCharge)]) -> Address {
         let may_stay =
             |(name, value): &&(_, String)| value.is_empty() || self.rules.policy.may_show(name);
@@ -300,6 +324,14 @@ impl<'r> Search<'r> {
         let secret =
             found.iter().filter(has_secret).min_by_key(|(under, _)| under.rule.key_parts.len());
         let listed = self.listed.as_ref().map(|(under, key)| (*under, key.key));
+        let of_secret = secret
+            .map(|(under, charge)| listed::clues_of(*under, &Counter::of(charge)))
+            .unwrap_or_default();
+        let digests = of_secret
+            .into_iter()
+            .filter(|(name, _)| self.attributes.value(name).is_some())
+            .chain(self.digests.clone());
+        let attributes = digests.map(|(name, digest)| (name, Some(digest))).chain(attributes);
         let (under, key) =
             listed.or(secret.map(|(under, charge)| (*under, charge.key.digest()))).unzip();
         Address {

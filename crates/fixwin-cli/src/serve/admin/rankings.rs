@@ -107,14 +107,10 @@ async fn rank(
     loop {
         let page = export.next_page().await?;
         let at = page.is_none().then_some(at);
-        // A key's row from before it got its billing day is no longer its current one.
-        let admin = node.engine.admin();
-        for row in page
-            .iter()
-            .flatten()
-            .filter(|row| row.key.is_some() && admin.is_on_billing_day(rule, row))
-        {
-            [&mut heaviest, &mut nearest].into_iter().for_each(|top| top.consider(row));
+        let keyed = page.into_iter().flatten().filter(|row| row.key.is_some());
+        for row in keyed.filter_map(|row| node.engine.admin().as_it_stands(rule, row)) {
+            heaviest.consider(&row);
+            nearest.consider(&row);
             keys += 1;
         }
         let ranking =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fixwin::Policy;
 use fixwin::policy::PlannedCharge;
-use fixwin::policy::{Action, CounterKey, Detail, PolicyRule, Request};
+use fixwin::policy::{Action, CounterKey, PolicyRule, Request};
 use http::StatusCode;
 
 use crate::envoy_rules::EnvoyRules;
@@ -98,7 +98,7 @@ impl SourcedRule<'_> {
 
     pub fn describe(self) -> String {
         match self.source {
-            RuleSource::Policy => self.rule.describe(Detail::ForLog).join("; "),
+            RuleSource::Policy => self.rule.describe_briefly().join("; "),
             RuleSource::EnvoyFiles => self.rule.rule.limit().to_string(),
         }
     }

@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use fixwin::admin::Counter;
@@ -50,7 +51,8 @@ pub struct RuleStatus {
 }
 
 pub struct Service {
-    name: String,
+    /// The host, and the port of the API, once that is bound.
+    pub name: OnceLock<String>,
     started: u64,
     policy: Mutex<String>,
     posted: tokio::sync::Mutex<Posted>,
@@ -65,8 +67,13 @@ struct Posted {
 }
 
 impl Service {
-    pub fn new(name: String, engine: &Engine) -> Self {
-        Self { name, started: now(engine), policy: Mutex::default(), posted: Default::default() }
+    pub fn new(engine: &Engine) -> Self {
+        Self {
+            name: OnceLock::new(),
+            started: now(engine),
+            policy: Mutex::default(),
+            posted: Default::default(),
+        }
     }
 
     /// Comments and layout make no other policy.
@@ -164,7 +171,7 @@ impl Service {
         let mut rules = metrics.rules.all().to_vec();
         rules.sort_by_cached_key(|it| Reverse(it.stats.totals().iter().sum::<u64>()));
         Status {
-            name: self.name.clone(),
+            name: self.name.get().cloned().unwrap_or_default(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             policy: self.policy.lock().clone(),
             has_reload_error: !metrics.reload_errors.lock().is_empty(),

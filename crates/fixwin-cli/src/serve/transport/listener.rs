@@ -52,6 +52,10 @@ impl Listener {
         Self { tls: config.map(|config| Arc::new(config).into()), ..self }
     }
 
+    pub fn port(&self) -> u16 {
+        self.address.port()
+    }
+
     /// Where a client on this machine reaches the listener.
     pub fn url(&self) -> String {
         let mut address = self.address;

@@ -1,7 +1,7 @@
 // Building elements. Text always goes in as text, never as markup.
 
-/** @typedef {Record<string, string | number>} Attributes */
-/** @typedef {Node | string} Child */
+/** @typedef {Record<string, string | number | ((event: Event) => unknown)>} Attributes A function is a handler, such as `onclick`. */
+/** @typedef {Node | string | false | null | undefined} Child One that is false or missing is left out. */
 
 /**
  * The element that `selector` finds, which must be of `type`.
@@ -21,43 +21,7 @@ export function find(selector, type) {
  * @param {Child[]} children
  */
 export function fill(selector, ...children) {
-  find(selector, Element).replaceChildren(...children);
-}
-
-/**
- * As `fill`, but it changes only what differs, so that a selection, the focus and a click survive.
- * Elements are reused, so the children must have no listeners of their own.
- * @param {string} selector
- * @param {Child[]} children
- */
-export function update(selector, ...children) {
-  patchChildren(find(selector, Element), html("div", {}, ...children));
-}
-
-/**
- * @param {Node} old
- * @param {Node} fresh
- */
-function patchChildren(old, fresh) {
-  const wanted = [...fresh.childNodes];
-  for (const surplus of [...old.childNodes].slice(wanted.length)) surplus.remove();
-  wanted.forEach((child, index) => {
-    const present = old.childNodes[index];
-    if (!present) old.appendChild(child);
-    else if (present.isEqualNode(child)) return;
-    else if (child instanceof Element && present.cloneNode().isEqualNode(child.cloneNode())) patchChildren(present, child);
-    else present.replaceWith(child);
-  });
-}
-
-/**
- * Whether the pointer, the focus or a selection is in an element that `selector` finds.
- * @param {string} selector
- */
-export function isInUse(selector) {
-  const selection = getSelection();
-  const holdsSelection = (/** @type {Element} */ element) => selection?.type === "Range" && element.contains(selection.anchorNode);
-  return [...document.querySelectorAll(selector)].some((element) => element.matches(":hover, :has(:focus-visible)") || holdsSelection(element));
+  find(selector, Element).replaceChildren(...present(children));
 }
 
 /**
@@ -96,7 +60,13 @@ export function row(heading, ...cells) {
  * @param {Child[]} children
  */
 function furnish(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
-  element.append(...children);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") Reflect.set(element, name, value);
+    else element.setAttribute(name, String(value));
+  }
+  element.append(...present(children));
   return element;
 }
+
+/** @param {Child[]} children */
+const present = (children) => children.flatMap((child) => child || []);

@@ -1,121 +1,156 @@
-// The changes that an operator can make. Each is first confirmed in a dialog that names its key.
+// The changes that an operator can make, and their buttons. Each is confirmed in a dialog that names its key.
 
-import { fill, find, html } from "../dom.js";
-import { NoAnswer, call } from "./admin.js";
-import { condition, effect, messageOf, millionths, terms, whom } from "./words.js";
+import { post, read, remove } from "./admin.js";
+import { ask } from "./dialog.js";
+import { input, select } from "./forms.js";
+import { button } from "./parts.js";
+import { whyRefused } from "./standing.js";
+import { capitalized, condition, effect, millionths, summary, term, whom } from "./words.js";
 
-/** Fires `change` after each attempt at a change, since even one that failed may have had an effect. */
-export const changes = new EventTarget();
+const WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
-const dialog = find("dialog", HTMLDialogElement);
-const form = find("dialog form", HTMLFormElement);
-const confirm = find("#confirm", HTMLButtonElement);
-const cancel = find("#cancel", HTMLButtonElement);
+let mayWrite = false;
 
-/**
- * @param {CustomerCounter} counter
- * @param {CustomerQuery["attributes"]} attributes
- */
-export function reset(counter, attributes) {
-  const ofCount = counter.key ? "Its count goes to 0, and any ban is lifted." : "Every client shares this counter. Its count goes to 0 for all of them.";
-  const ofSlots = "All its slots are freed. A request that a node is still serving takes its slot again within 5 s.";
-  ask({
-    question: `Reset ${whom(counter)}?`,
-    consequence: counter.concurrent ? ofSlots : ofCount,
-    verb: "Reset",
-    async run() {
-      /** @type {{ message: string }} */
-      const { message } = await call("POST", "v1/reset", address(counter, attributes));
-      return `${whom(counter)}: ${message}.`;
-    },
-  });
+/** @param {Service["you"]["role"]} role */
+export function setRole(role) {
+  mayWrite = role === "write";
 }
 
 /**
- * @param {CustomerCounter} counter
- * @param {CustomerQuery["attributes"]} attributes
+ * Every button that changes something is made here, so that a `read` token sees none.
+ * @param {Parameters<typeof button>} parts
  */
-export function topUp(counter, attributes) {
-  ask({
-    question: `Top up ${whom(counter)}?`,
-    consequence: "The amount is added to its limit until this window ends.",
-    verb: "Top up",
-    fields: [amountField("Amount", 1, counter), noteField()],
-    run({ amount, ...rest }) {
-      const extra = unitsIn(amount, counter);
-      if (!extra) throw new Error("A top-up must be more than 0.");
-      return adjust({ ...address(counter, attributes), extra, ...rest });
-    },
-  });
-}
+export const changeButton = (...parts) => mayWrite && button(...parts);
 
 /**
  * @param {CustomerCounter} counter
- * @param {CustomerQuery["attributes"]} attributes
+ * @param {CustomerQuery} query the one that found it
  */
-export function setLimit(counter, attributes) {
-  ask({
-    question: `Set the limit of ${whom(counter)}?`,
-    consequence: "It takes the place of the policy's limit, and of any earlier limit of its own.",
-    verb: "Set limit",
-    fields: [amountField(counter.concurrent ? "Requests at once" : "Limit", 0, counter), durationField(), noteField()],
-    run: ({ amount, ...rest }) => adjust({ ...address(counter, attributes), limit: unitsIn(amount, counter), ...rest }),
-  });
-}
-
-/** @param {Record<string, string>} attributes */
-export function block(attributes) {
-  ask({
-    question: `Block requests whose ${condition(attributes)}?`,
-    consequence: "They get a 403, unless they are exempt.",
-    verb: "Block",
-    fields: [durationField(), noteField()],
-    run: (answers) => adjust({ block: attributes, ...answers }),
-  });
+export function counterButtons(counter, query) {
+  const actions = [
+    // A top-up ends with the window, and a cap on requests in flight has none.
+    !counter.concurrent && topUp,
+    counter.takes_credit && grantCredit,
+    setLimit,
+    counter.billing_period && setBillingDay,
+    reset,
+  ];
+  return actions.flatMap((make) => (make ? make(counter, query) : [])).map((action) => changeButton(`${action.verb}…`, () => ask(action)));
 }
 
 /** @param {Adjustment} adjustment */
-export function end(adjustment) {
-  const name = `the ${effect(adjustment)} for ${whom(adjustment)}`;
-  ask({
-    question: `End ${name}?`,
-    consequence: `It would last ${terms(adjustment)}.`,
-    verb: "End",
-    run: () => call("DELETE", `v1/adjustments/${adjustment.id}`).then(() => `Ended ${name}.`),
-  });
-}
-
-/**
- * A button that ends `adjustment`.
- * @param {Adjustment} adjustment
- */
 export function endButton(adjustment) {
-  const label = `End the ${effect(adjustment)} for ${whom(adjustment)}`;
-  return html("button", { type: "button", "data-end": JSON.stringify(adjustment), "aria-label": label }, "End…");
+  const name = `the ${effect(adjustment)} for ${whom(adjustment)}`;
+  /** @type {Partial<Record<Adjustment["kind"], string>>} */
+  const consequences = { credit: "What is left of it is taken away.", starts_on: "The key returns to the rule's own day, and to that window's count." };
+  const action = {
+    question: `End ${name}?`,
+    consequence: consequences[adjustment.kind] ?? `It would last ${term(adjustment)}.`,
+    verb: "End",
+    run: () => remove(`v1/adjustments/${adjustment.id}`).then(() => `Ended ${name}.`),
+  };
+  return changeButton("End…", () => ask(action), { "aria-label": `End ${name}`, "data-id": adjustment.id });
 }
 
 /**
- * Says what happened, until it is dismissed or something else happens.
- * @param {string} text
+ * @param {Record<string, string>} attributes
+ * @returns {Action}
  */
-export function announce(text) {
-  const dismiss = html("button", { type: "button" }, "Dismiss");
-  dismiss.addEventListener("click", () => fill("#outcome"));
-  fill("#outcome", html("p", {}, text), dismiss);
-}
+export const block = (attributes) => ({
+  question: `Block requests whose ${condition(attributes)}?`,
+  consequence: "They get a 403, unless they are exempt.",
+  verb: "Block",
+  fields: [durationField(), noteField()],
+  run: (answers, order) => adjust({ block: attributes, ...answers }, order),
+});
 
 /**
  * The digest picks the counter. The attributes only tell the node what to call it.
  * @param {CustomerCounter} counter
- * @param {CustomerQuery["attributes"]} attributes
+ * @param {CustomerQuery} query
  */
-const address = ({ rule, key }, attributes) => (key ? { rule, key, attributes } : { rule });
+export const target = ({ rule, key }, { attributes }) => (key ? { rule, key, attributes } : { rule });
 
-/** @param {object} body */
-async function adjust(body) {
+/** @typedef {(counter: CustomerCounter, query: CustomerQuery) => Action} CounterAction */
+
+/** @type {CounterAction} */
+function reset(counter, query) {
+  const ofCount = counter.key ? "Its count goes to 0, and any ban is lifted." : "Every client shares this counter. Its count goes to 0 for all of them.";
+  const ofSlots = "All its slots are freed. A request that a node is still serving takes its slot again within 5 s.";
+  return {
+    question: `Reset ${whom(counter)}?`,
+    consequence: counter.concurrent ? ofSlots : ofCount,
+    verb: "Reset",
+    async run(_, order) {
+      /** @type {{ message: string }} */
+      const { message } = await post("v1/reset", target(counter, query), order);
+      return `${whom(counter)}: ${message}.`;
+    },
+  };
+}
+
+/** @type {CounterAction} */
+const topUp = (counter, query) => ({
+  question: `Top up ${whom(counter)}?`,
+  consequence: "The amount is added to its limit until this window ends.",
+  verb: "Top up",
+  fields: [amountField("Amount", 1, counter), noteField()],
+  run: ({ amount, ...rest }, order) => adjustCounter(counter, query, { extra: unitsIn(amount, counter), ...rest }, order),
+});
+
+/** @type {CounterAction} */
+const grantCredit = (counter, query) => ({
+  question: `Grant credit to ${whom(counter)}?`,
+  consequence: "Credit is drawn when the limit is used up, and lasts until it is spent.",
+  verb: "Grant credit",
+  fields: [amountField("Amount", 1, counter), noteField()],
+  run: ({ amount, ...rest }, order) => adjustCounter(counter, query, { credit: unitsIn(amount, counter), ...rest }, order),
+});
+
+/** @type {CounterAction} */
+const setLimit = (counter, query) => ({
+  question: `Set the limit of ${whom(counter)}?`,
+  consequence: "It takes the place of the policy's limit. If you say for how long, the lasting limit returns afterwards.",
+  verb: "Set limit",
+  fields: [amountField(counter.concurrent ? "Requests at once" : "Limit", 0, counter), durationField(), noteField()],
+  run: ({ amount, ...rest }, order) => adjustCounter(counter, query, { limit: unitsIn(amount, counter), ...rest }, order),
+});
+
+/** @type {CounterAction} */
+function setBillingDay(counter, query) {
+  const isWeekly = counter.billing_period === "week";
+  const weekdays = WEEKDAYS.map((day) => [day, capitalized(day)]);
+  return {
+    question: `Set the billing day of ${whom(counter)}?`,
+    consequence: "A new day starts a new count at once. What it has used stays in the export.",
+    verb: "Set billing day",
+    fields: [isWeekly ? select("Weekday", "day", weekdays) : input("Day of the month", "day", { type: "number", min: 1, max: 31, required: "" }), noteField()],
+    run: ({ day, ...rest }, order) => adjustCounter(counter, query, { starts_on: isWeekly ? day : Number(day), ...rest }, order),
+  };
+}
+
+/**
+ * @param {object} body
+ * @param {string} order
+ */
+async function adjust(body, order) {
   /** @type {Adjustment} */
-  const made = await call("POST", "v1/adjustments", body);
-  return `In force: ${effect(made)} for ${whom(made)}, ${terms(made)}.`;
+  const made = await post("v1/adjustments", body, order);
+  return `In force for ${whom(made)}: ${summary(made)}.`;
+}
+
+/**
+ * As `adjust`, and it says if the key is refused even so.
+ * @param {CustomerCounter} counter
+ * @param {CustomerQuery} query
+ * @param {object} change
+ * @param {string} order
+ */
+async function adjustCounter(counter, query, change, order) {
+  const outcome = await adjust({ ...target(counter, query), ...change }, order);
+  // The change is made, whatever becomes of this look.
+  const reason = await read("v1/customer", query).then((customer) => whyRefused(customer, counter.key), () => undefined);
+  return reason ? `${outcome} The key is still refused: ${reason}.` : outcome;
 }
 
 /**
@@ -129,52 +164,7 @@ const unitsIn = (text, { currency }) => (currency ? millionths(text, currency) :
  * @param {number} min
  * @param {CustomerCounter} counter
  */
-function amountField(label, min, { currency }) {
-  const common = { name: "amount", required: "" };
-  return html("label", {}, label, html("input", currency ? { type: "text", placeholder: `50 ${currency}`, ...common } : { type: "number", min, ...common }));
-}
+const amountField = (label, min, { currency }) => input(label, "amount", { required: "", ...(currency ? { placeholder: `50 ${currency}` } : { type: "number", min }) });
 
-const durationField = () => html("label", {}, "For how long (optional)", html("input", { type: "text", name: "for", placeholder: "30d" }));
-const noteField = () => html("label", {}, "Note (optional)", html("input", { type: "text", name: "note" }));
-
-/** @param {Action} action */
-function ask({ question, consequence, verb, fields = [], run }) {
-  fill("#question", question);
-  fill("#consequence", consequence);
-  fill("#answers", ...fields);
-  fill("#refusal");
-  fill("#confirm", verb);
-  fill("#outcome");
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    confirm.disabled = true;
-    try {
-      announce(await run(filledIn(form)));
-      dialog.close();
-    } catch (error) {
-      const message = error instanceof NoAnswer ? "The node did not answer, so the change may or may not have been made." : messageOf(error);
-      if (dialog.open) fill("#refusal", message);
-      else announce(message);
-    }
-    confirm.disabled = false;
-    changes.dispatchEvent(new Event("change"));
-  };
-  dialog.showModal();
-  if (!fields.length) cancel.focus();
-}
-
-/**
- * The inputs of a form that are not blank, by name.
- * @param {HTMLFormElement} form
- */
-export function filledIn(form) {
-  const entries = [...form.querySelectorAll("input")].map(({ name, value }) => [name, value.trim()]);
-  return /** @type {Record<string, string>} */ (Object.fromEntries(entries.filter(([, value]) => value)));
-}
-
-cancel.addEventListener("click", () => dialog.close());
-// The second click of a double click may land on the dialog that the first one opened.
-confirm.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
-document.addEventListener("click", ({ target }) => {
-  if (target instanceof HTMLElement && target.dataset.end) end(JSON.parse(target.dataset.end));
-});
+const durationField = () => input("For how long (optional)", "for", { placeholder: "30d" });
+const noteField = () => input("Note (optional)", "note");

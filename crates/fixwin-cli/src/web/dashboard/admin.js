@@ -3,7 +3,19 @@
 const TOKEN = "fixwin-admin-token";
 const READ_TIMEOUT_MS = 4000;
 const CHANGE_TIMEOUT_MS = 15_000;
-const AMOUNTS = new Set(["used", "remaining", "limit", "policy_limit", "extra"]);
+const AMOUNTS = new Set(["used", "remaining", "limit", "policy_limit", "highest_limit", "extra", "credit", "over", "from_credit"]);
+
+/** The node turned a call down. */
+export class Rejection extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
 
 export class Unauthorized extends Error {}
 
@@ -21,16 +33,51 @@ export function setToken(token) {
   sessionStorage.setItem(TOKEN, String.fromCharCode(...bytes));
 }
 
+export const forgetToken = () => sessionStorage.removeItem(TOKEN);
+
+/** `crypto.randomUUID` is missing where the page is served over plain HTTP. */
+export const randomId = () => crypto.getRandomValues(new BigUint64Array(2)).join("-");
+
+/**
+ * A path with the parameters that have a value.
+ * @param {string} path
+ * @param {Record<string, string | null | undefined>} parameters
+ */
+export function withQuery(path, parameters) {
+  const query = String(new URLSearchParams(Object.entries(parameters).flatMap(([name, value]) => (value ? [[name, value]] : []))));
+  return query ? `${path}?${query}` : path;
+}
+
 /**
  * @template T
- * @param {"GET" | "POST" | "DELETE"} method
  * @param {string} path
- * @param {object} [body]
+ * @param {object} [body] a query that may hold a secret, and so is posted
  * @returns {Promise<T>}
  */
-export async function call(method, path, body) {
-  const signal = AbortSignal.timeout(method === "GET" ? READ_TIMEOUT_MS : CHANGE_TIMEOUT_MS);
-  const response = await send(path, { method, body: body && toJson(body), signal });
+export function read(path, body) {
+  return call(path, { method: body ? "POST" : "GET", body: body && toJson(body), signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
+}
+
+/**
+ * @template T
+ * @param {string} path
+ * @param {object} body
+ * @param {string} order the same for each try at one change, so that it is made once
+ * @returns {Promise<T>}
+ */
+export function post(path, body, order) {
+  return call(path, { method: "POST", body: toJson(body), headers: { "idempotency-key": order }, signal: AbortSignal.timeout(CHANGE_TIMEOUT_MS) });
+}
+
+/** @param {string} path */
+export const remove = (path) => call(path, { method: "DELETE", signal: AbortSignal.timeout(CHANGE_TIMEOUT_MS) });
+
+/**
+ * @param {string} path
+ * @param {RequestInit} options
+ */
+async function call(path, options) {
+  const response = await send(path, options);
   return response.text().then(fromJson).catch(noAnswer);
 }
 
@@ -60,11 +107,12 @@ function fromJson(text) {
  */
 export async function send(path, options) {
   const token = sessionStorage.getItem(TOKEN);
-  const response = await fetch(path, { ...options, headers: token ? { authorization: `Bearer ${token}` } : {} }).catch(noAnswer);
+  const headers = { ...options?.headers, ...(token && { authorization: `Bearer ${token}` }) };
+  const response = await fetch(path, { ...options, headers }).catch(noAnswer);
   if (response.ok) return response;
-  if (response.status === 401) throw new Unauthorized(token ? "That is not the admin token." : "");
+  if (response.status === 401) throw new Unauthorized(token ? "That is not an admin token." : "");
   const { message } = await response.json().catch(noAnswer);
-  throw new Error(message);
+  throw new Rejection(response.status, message);
 }
 
 /** @returns {never} */

@@ -1,9 +1,12 @@
-// One counter of the client that was looked up.
+// One counter on a customer's page.
 
-import { html, row } from "../dom.js";
+import { html } from "../dom.js";
 import { figure } from "../format.js";
-import { endButton, filledIn, reset, setLimit, topUp } from "./actions.js";
-import { amount, effect, terms, time, timeRange, whom } from "./words.js";
+import { counterButtons, endButton } from "./actions.js";
+import { fields } from "./forms.js";
+import { columns, figures, keyLink, meter, namedCard, note, table, warning } from "./parts.js";
+import { roomLeft } from "./standing.js";
+import { amount, briefTime, capitalized, summary, timeRange, whom } from "./words.js";
 
 /** @type {Record<string, string>} */
 const REASONS = {
@@ -12,96 +15,72 @@ const REASONS = {
   newcomers: "too many newcomers",
   cost_above_limit: "costs more than the limit",
   concurrent: "too many requests at once",
+  store_down: "the store was down",
 };
-
-/** @typedef {CustomerQuery["attributes"]} Given */
 
 /**
  * @param {CustomerCounter} counter
- * @param {Given} attributes
- * @param {(more: Given) => void} refine looks the client up again, with more attributes
+ * @param {CustomerQuery} query the one that found it
+ * @param {Child[]} days
  */
-export function counterPanel(counter, attributes, refine) {
-  // A top-up ends with the window, and a cap on requests in flight has none.
-  const actions = { "Reset…": reset, ...(!counter.concurrent && { "Top up…": topUp }), "Set limit…": setLimit };
-  const buttons = Object.entries(actions).map(([text, action]) => {
-    const button = html("button", { type: "button" }, text);
-    button.addEventListener("click", () => action(counter, attributes));
-    return button;
-  });
-  return html(
-    "article",
-    { class: "stack counter", "aria-label": whom(counter) },
-    html("div", { class: "bar" }, html("h3", {}, counter.rule), html("code", {}, counter.label)),
-    html("p", { class: "note" }, counter.description),
-    use(counter),
-    ...alerts(counter),
-    ...(counter.needs.length ? [askFor(counter.needs, refine)] : []),
-    html("ul", {}, ...limitSources(counter)),
-    html("div", { class: "fields" }, ...buttons),
-    refusalsTable(counter),
+export function counterCard(counter, query, days) {
+  const { rule, description, ban, overflow, held_back } = counter;
+  return namedCard(
+    whom(counter),
+    html("div", {}, html("div", { class: "bar" }, html("h2", {}, rule), keyLink(counter)), note(description)),
+    ban && warning(`Under a ${summary(ban)}. `, endButton(ban)),
+    overflow && warning("The rule is at max_keys, so this key shares its count with others."),
+    held_back && warning("Refused as a new key: the rule admits no more newcomers in this window."),
+    columns(
+      html("div", { class: "stack" }, ...use(counter), limitSources(counter), fields(...counterButtons(counter, query))),
+      html("div", { class: "stack" }, ...days, refusalsTable(counter)),
+    ),
   );
 }
 
 /** @param {CustomerCounter} counter */
-function use({ used, limit, reset, currency, concurrent }) {
-  if (used === null || reset === null) return html("p", { class: "error" }, "The store is down, so the count is not known.");
-  const [state, until] = concurrent ? ["in flight", ""] : ["used", ` until ${time(reset)}`];
-  if (limit === null) return html("p", {}, html("strong", {}, `${amount(used, currency)} ${state}`), until);
-  const left = BigInt(used) < BigInt(limit) ? BigInt(limit) - BigInt(used) : 0n;
-  return html(
-    "label",
-    { class: left ? "" : "full" },
-    html("strong", {}, `${amount(used, currency)} of ${amount(limit, currency)} ${state}`),
-    `, and ${amount(left, currency)} left${until}`,
-    html("progress", limit === "0" ? { value: 1, max: 1 } : { value: used, max: limit }),
-  );
-}
-
-/** @param {CustomerCounter} counter */
-function alerts({ ban, overflow, held_back }) {
-  const all = [
-    ban && [`Under a ${effect(ban)} ${terms(ban)}. `, endButton(ban)],
-    overflow && ["The rule is at max_keys, so this key shares its count with others."],
-    held_back && ["Refused as a new key: the rule admits no more newcomers in this window."],
+function use(counter) {
+  const { used, limit, highest_limit, credit, soft, start, reset, currency, concurrent, billing_period } = counter;
+  if (used === null || reset === null) return [html("p", { class: "error" }, "The store is down, so the count is not known.")];
+  const [left, scale] = [roomLeft(counter), limit ?? highest_limit];
+  const over = soft && limit !== null ? BigInt(used) - BigInt(limit) : 0n;
+  return [
+    figures({
+      [concurrent ? "In flight" : "Used"]: amount(used, currency) + (limit === null ? "" : ` of ${amount(limit, currency)}`),
+      Left: left !== null && amount(left, currency),
+      Over: over > 0n && amount(over, currency),
+      "Highest limit met": highest_limit && amount(highest_limit, currency),
+      Credit: credit && amount(credit, currency),
+    }),
+    scale && meter(used, scale),
+    !concurrent && note(`${billing_period ? "Billing period" : "Window"}: ${briefTime(start)} to ${briefTime(reset)}`),
   ];
-  return all.flatMap((children) => (children ? [html("p", { class: "alert" }, ...children)] : []));
-}
-
-/**
- * @param {string[]} names
- * @param {(more: Given) => void} refine
- */
-function askFor(names, refine) {
-  const fields = names.map((name) => html("label", {}, name, html("input", { type: "text", name })));
-  const form = html(
-    "form",
-    { class: "stack", autocomplete: "off" },
-    html("p", {}, `The limit depends on ${names.join(" and ")}. Leave blank what the client does not send.`),
-    html("div", { class: "fields" }, ...fields, html("button", {}, "Show the limit")),
-  );
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    const given = filledIn(form);
-    refine(Object.fromEntries(names.map((name) => [name, given[name] ?? null])));
-  });
-  return form;
 }
 
 /** @param {CustomerCounter} counter */
-function limitSources({ source, needs, policy_limit, override_when, adjustments, currency }) {
+function limitSources({ source, needs, policy_limit, override_when, adjustments, soft, currency }) {
   const origin = override_when ? `the override for when ${override_when}` : "the rule";
-  const ofPolicy = source === "own_limit" || needs.length ? [] : [html("li", {}, `limit of ${amount(policy_limit, currency)} from ${origin}`)];
-  return [...ofPolicy, ...adjustments.map((it) => html("li", {}, `${effect(it)}, ${terms(it)} `, endButton(it)))];
+  const ofPolicy = needs.length ? `The limit depends on ${needs.join(" and ")}` : `Limit of ${amount(policy_limit, currency)} from ${origin}`;
+  const hasTimedLimit = adjustments.some(({ kind, until }) => kind === "limit" && until);
+  const item = (/** @type {Adjustment} */ it) => {
+    const text = hasTimedLimit && it.kind === "limit" && !it.until ? `Afterwards: ${summary(it)}` : capitalized(summary(it));
+    return html("li", { "data-id": it.id }, html("span", {}, text), endButton(it));
+  };
+  return html(
+    "ul",
+    { class: "sources" },
+    source !== "own_limit" && html("li", {}, ofPolicy),
+    ...adjustments.map(item),
+    soft && html("li", {}, "The limit is soft: requests over it pass"),
+  );
 }
 
 /** @param {CustomerCounter} counter */
 function refusalsTable({ refusals, currency }) {
-  if (!refusals.length) return html("p", { class: "note" }, "This node remembers no refusal.");
+  if (!refusals.length) return note("No recent refusal.");
   const rows = refusals.map(({ first, last, count, reason, shadow, used, limit }) => {
     const why = `${REASONS[reason] ?? reason}, at ${amount(used, currency)} of ${amount(limit, currency)}${shadow ? ", in shadow" : ""}`;
-    return row(timeRange(first, last), figure(count), why);
+    return { id: `${first} ${reason}`, cells: [[timeRange(first, last)], [figure(count)], [why]] };
   });
-  const heads = ["Refused on this node", "Times", "Why"].map((head) => html("th", {}, head));
-  return html("table", {}, html("thead", {}, html("tr", {}, ...heads)), html("tbody", {}, ...rows));
+  return html("div", { class: "refusals" }, table(["Refused", "Times", "Why"], rows));
 }

@@ -1,40 +1,39 @@
 // The form that downloads what each key used in a window.
 
-import { find, html, update } from "../dom.js";
-import { announce } from "./actions.js";
-import { send } from "./admin.js";
+import { html } from "../dom.js";
+import { send, withQuery } from "./admin.js";
+import { fields, form, input, select } from "./forms.js";
+import { announce } from "./message.js";
+import { card } from "./parts.js";
 import { messageOf } from "./words.js";
 
-const form = find("#usage", HTMLFormElement);
-const rule = find("#usage [name=rule]", HTMLSelectElement);
-const period = find("#usage [name=window]", HTMLSelectElement);
-const instant = find("#usage [name=instant]", HTMLInputElement);
-const format = find("#usage [name=format]", HTMLSelectElement);
-
-/** @param {NodeData} data */
-export function offerUsage({ usage_rules }) {
-  const chosen = rule.value;
-  update("#usage [name=rule]", ...usage_rules.map((name) => html("option", { value: name }, name)));
-  if (rule.value !== chosen && usage_rules.includes(chosen)) rule.value = chosen;
-  form.hidden = !usage_rules.length;
-  find("#no-usage", HTMLElement).hidden = !form.hidden;
+/** @param {Service} service */
+export function usageCard({ usage_rules }) {
+  const controls = fields(
+    select("Rule", "rule", usage_rules.map((name) => [name])),
+    select("Window", "window", [["current"], ["previous"], ["instant", "at a time"]]),
+    input("Your local time", "instant", { type: "datetime-local" }),
+    select("Format", "format", [["csv", "CSV"], ["json", "JSON"]]),
+    html("button", {}, "Download"),
+  );
+  const submit = (/** @type {Record<string, string>} */ answers) =>
+    download(answers).then(
+      (name) => announce(`Downloaded ${name}.`),
+      (error) => announce(`Nothing was downloaded: ${messageOf(error)}`),
+    );
+  return usage_rules.length > 0 && card("Usage", form(submit, controls));
 }
 
-/** A plain link could not carry the token. */
-async function download() {
-  const window = instant.disabled ? period.value : new Date(instant.value).toISOString();
-  const name = `${rule.value}-${window}.${format.value}`;
-  const response = await send(`v1/usage?${new URLSearchParams({ rule: rule.value, window, format: format.value })}`);
+/**
+ * A plain link could not carry the token. Gives the file's name, which has its window.
+ * @param {Record<string, string>} answers
+ */
+async function download({ rule, window, instant, format }) {
+  if (window === "instant" && !instant) throw new Error("give a time in the window.");
+  const response = await send(withQuery("v1/usage", { rule, format, window: window === "instant" ? new Date(instant).toISOString() : window }));
+  const name = /filename="(.*)"/.exec(response.headers.get("content-disposition") ?? "")?.[1] ?? `usage.${format}`;
   const href = URL.createObjectURL(await response.blob());
   html("a", { href, download: name }).click();
   URL.revokeObjectURL(href);
+  return name;
 }
-
-period.addEventListener("change", () => {
-  instant.disabled = period.value !== "instant";
-  find("#instant", HTMLElement).hidden = instant.disabled;
-});
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  download().catch((error) => announce(`Nothing was downloaded: ${messageOf(error)}`));
-});

@@ -2,9 +2,16 @@
 
 const DECIMALS = 6;
 const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const minute = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 /** @param {number} seconds since the epoch */
 export const time = (seconds) => moment.format(seconds * 1000);
+
+/**
+ * Windows of a minute or more seldom have seconds to tell.
+ * @param {number} seconds since the epoch
+ */
+export const briefTime = (seconds) => (seconds % 60 ? moment : minute).format(seconds * 1000);
 
 /**
  * @param {number} first
@@ -41,7 +48,10 @@ export function millionths(text, currency) {
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
 /** @param {string} value */
-export const isDigest = (value) => /^#[0-9a-f]{8}$/i.test(value);
+export const isDigest = (value) => /^#[0-9a-f]{8}([0-9a-f]{24})?$/i.test(value);
+
+/** @param {string} text */
+export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /**
  * `ip is 192.0.2.1 and path is /a or /b`.
@@ -56,9 +66,11 @@ export const condition = (attributes) =>
  * What an adjustment is, such as `top-up of 500`.
  * @param {Adjustment} adjustment
  */
-export function effect({ kind, limit, extra, currency, offences, shadow }) {
+export function effect({ kind, limit, extra, credit, starts_on, currency, offences, shadow }) {
   if (kind === "limit") return `own limit of ${amount(limit ?? 0n, currency)}`;
   if (kind === "extra") return `top-up of ${amount(extra ?? 0n, currency)}`;
+  if (kind === "credit") return `credit of ${amount(credit ?? 0n, currency)}`;
+  if (kind === "starts_on") return `billing day ${capitalized(String(starts_on))}`;
   if (kind === "ban") return `${shadow ? "shadow ban" : "ban"} (offence ${offences})`;
   return "block";
 }
@@ -70,7 +82,13 @@ export function effect({ kind, limit, extra, currency, offences, shadow }) {
 export const whom = ({ rule, label, block }) => (block ? `requests whose ${condition(block)}` : `${label} under ${rule}`);
 
 /**
- * How long an adjustment lasts, and its note.
+ * How long an adjustment lasts.
  * @param {Adjustment} adjustment
  */
-export const terms = ({ until, note }) => `${until ? `until ${time(until)}` : "until it is ended"}${note ? ` (${note})` : ""}`;
+export const term = ({ kind, until }) => `until ${until ? briefTime(until) : kind === "credit" ? "it is spent" : "it is ended"}`;
+
+/**
+ * What an adjustment is, with any end and note.
+ * @param {Adjustment} adjustment
+ */
+export const summary = (adjustment) => effect(adjustment) + (adjustment.until ? `, ${term(adjustment)}` : "") + (adjustment.note ? ` (${adjustment.note})` : "");

@@ -15,13 +15,13 @@ export const scratchFolder = () => mkdtempSync(join(scratch, "test-"));
 
 /**
  * Starts `fixwin serve` on free ports, with a state folder of its own. Gives the URLs that it prints,
- * the `link` that it would show at a terminal, and a `post` that carries the token that it has made.
+ * the `link` that it would show at a terminal, a `post` that carries the token that it has made, and a
+ * `restart` that stops it gently and starts it again on the same port and folder.
  */
-export function serve(policy, flags = []) {
-  const folder = scratchFolder();
+export function serve(policy, flags = [], { folder = scratchFolder(), port = 0 } = {}) {
   const [file, state] = [join(folder, "policy.yaml"), join(folder, "state")];
   writeFileSync(file, policy);
-  const child = spawn(binary, ["serve", "--config", file, "--listen", "0", "--state-dir", state, ...flags]);
+  const child = spawn(binary, ["serve", "--config", file, "--listen", port, "--state-dir", state, ...flags]);
   let log = "";
   return new Promise((resolve, reject) => {
     child.on("error", reject).on("exit", () => reject(new Error(log)));
@@ -34,7 +34,12 @@ export function serve(policy, flags = []) {
       const link = token ? `${url}/#token=${token}` : url;
       const headers = (path) => (token && /^\/v1\/(adjustments|explain|lookup)/.test(path) ? { authorization: `Bearer ${token}` } : {});
       const post = (path, body) => fetch(url + path, { method: "POST", headers: headers(path), body: JSON.stringify(body) });
-      resolve({ url, link, post, proxy, file, signal: (name) => child.kill(name), stop: () => child.kill("SIGKILL") });
+      async function restart() {
+        child.kill("SIGTERM");
+        await once(child, "exit");
+        return serve(policy, flags, { folder, port: new URL(url).port });
+      }
+      resolve({ url, link, post, proxy, file, restart, signal: (name) => child.kill(name), stop: () => child.kill("SIGKILL") });
     });
   });
 }
@@ -47,16 +52,16 @@ export async function freePort() {
   return port;
 }
 
-/** Starts a Redis that saves nothing, on a free port. */
-export async function startRedis() {
-  const port = await freePort();
+/** Starts a Redis that saves nothing, on a free port or on the `port` of one that was stopped. */
+export async function startRedis(port) {
+  port ??= await freePort();
   const child = spawn("redis-server", ["--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", scratchFolder()]);
   let log = "";
   return new Promise((resolve, reject) => {
     child.on("error", reject).on("exit", () => reject(new Error(log)));
     child.stdout.on("data", (chunk) => {
       log += chunk;
-      if (log.includes("Ready to accept")) resolve({ url: `redis://127.0.0.1:${port}`, stop: () => child.kill("SIGKILL") });
+      if (log.includes("Ready to accept")) resolve({ url: `redis://127.0.0.1:${port}`, port, stop: () => child.kill("SIGKILL") });
     });
   });
 }

@@ -12,7 +12,7 @@ import { amount, capitalized, effect, summary, time } from "./words.js";
 /** @type {View} */
 export async function auditView(service) {
   const changes = await changesTable({ rule: here().parameters.rule, by: thisVisit().typed.by });
-  return [fields(textFilter("By (a token's whole name)", "by"), ruleFilter(service)), card("Changes", ...changes)];
+  return [fields(textFilter("Token's name", "by"), ruleFilter(service)), card("Changes", ...changes)];
 }
 
 /** @param {Record<string, string | undefined>} filters */

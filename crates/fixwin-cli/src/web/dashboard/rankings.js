@@ -24,8 +24,8 @@ async function rankingOf(rule) {
     ranked.length ? html("div", { class: "ranking" }, table(["Customer", "Used", "Of its limit"], ranked.map((key) => row(key, rule, currency)))) : note("None.");
   const count = `${figure(keys)} ${keys === 1 ? "key" : "keys"}`;
   return [
-    columns(card("Heaviest", list(heaviest)), card("Nearest their limit", list(nearest))),
     note(at === null ? `Still ranking ${rule}: ${count} so far.` : `Of ${count} in the current window of ${rule}, as of ${time(at)}.`),
+    columns(card("Heaviest", list(heaviest)), card("Nearest their limit", list(nearest))),
   ];
 }
 

@@ -84,7 +84,7 @@ fn reload(metrics: &Metrics, path: &Path, load: impl FnOnce() -> Result<(), Inva
             metrics.reload_errors.lock().remove(path);
         }
         Err(error) => {
-            tracing::error!("keeping the old rules: {error}");
+            tracing::error!("keeping what the file said before: {error}");
             metrics.failed_reloads.add();
             metrics.reload_errors.lock().insert(path.to_owned(), error.to_string());
         }

@@ -159,3 +159,16 @@ fn totals_count_each_request_once_through_an_outage() {
     redis.restart();
     eventually_eq(|| nodes.each_ref().map(totals), [json!([4, 2]), json!([4, 2])]);
 }
+
+#[test]
+fn shown_value_that_looks_like_a_digest_is_not_taken_for_the_secret() {
+    let policy =
+        "show: user\nrules: [{ name: core, limit: 0, window: 3660d, per: [user, secret] }]";
+    let server = serve(policy, &[]);
+    let attributes = json!({ "user": "#deadbeef", "secret": "hunter2" });
+    server.check(attributes.clone());
+    let address =
+        &server.post("/v1/customer", json!({ "attributes": attributes })).json()["address"];
+    assert_eq!(address["attributes"]["user"], "#deadbeef");
+    assert_ne!(address["attributes"]["secret"], "#deadbeef");
+}

@@ -69,7 +69,7 @@ fn only_validate_and_explain_quote_a_secret() {
 
     let broken = WITH_SECRETS.replace("sk_live_2 }", "sk_live_2, sk_live_4 }");
     fs::write(server.policy_file(), &broken).unwrap();
-    server.process.log_with("keeping the old rules: policy.yaml:8: ");
+    server.process.log_with("keeping what the file said before: policy.yaml:8: ");
     assert_no_secret(&server.process.log());
     let bad = TextFile::new(&broken);
     for (args, quotes) in [

@@ -141,3 +141,20 @@ fn history_has_each_local_day() {
         assert_eq!(history(node, "nobody"), json!({"days": []}));
     });
 }
+
+#[test]
+fn top_up_ends_with_its_window_when_a_billing_day_ends() {
+    let mut site = Site::new(epoch("2027-01-31T12:00Z"));
+    site.add_node(&plan_with("limit: 10, window: month"), "memory", &[]);
+    let node = site.node();
+    let day = adjust(node, "ended", json!({"starts_on": 17}));
+    assert_eq!(adjust(node, "ended", json!({"extra": 5}))["until"], epoch("2027-02-17T00:00Z"));
+    end(node, &day);
+    adjust(node, "timed", json!({"starts_on": 17, "until": epoch("2027-02-01T00:00Z")}));
+    adjust(node, "timed", json!({"extra": 5}));
+
+    let listed = node.get("/v1/adjustments").json()["adjustments"].take();
+    let top_ups = listed.as_array().unwrap().iter().filter(|it| it["extra"] == 5);
+    let ends = Vec::from_iter(top_ups.map(|it| it["until"].clone()));
+    assert_eq!(ends, [epoch("2027-02-01T00:00Z"); 2]);
+}

@@ -90,9 +90,14 @@ impl Admin<'_> {
 
     /// From when and until when what the key of `charge` spends now counts. A top-up ends with it.
     pub fn window_of(self, charge: &PlannedCharge) -> Range<Timestamp> {
-        let schedule = Schedule::of(&self.counter_of(charge));
-        let period = schedule.period_at(self.engine.store().now());
-        schedule.real_time(period.start)..schedule.counts_until(period)
+        let (schedule, now) = (Schedule::of(&self.counter_of(charge)), self.engine.store().now());
+        let period = schedule.period_at(now);
+        let days = self
+            .adjustments_of(charge)
+            .into_iter()
+            .filter(|it| matches!(it.change, Change::StartsOn { .. }));
+        let ends = days.filter(|it| it.is_in_force(now)).filter_map(|it| it.expires).map(Timestamp);
+        schedule.real_time(period.start)..ends.fold(schedule.counts_until(period), Timestamp::min)
     }
 
     /// `row` of an export of the current windows, at any higher limit that its key was given since its
@@ -149,14 +154,8 @@ impl Admin<'_> {
                 store
                     .submit(self.engine.shared.cycles.remember(counters, store.now()), IfDown::Fail)
                     .await?;
-                // A top-up must not reach into a second window.
-                let top_ups = self
-                    .adjustments_of(charge)
-                    .into_iter()
-                    .filter(|it| matches!(it.change, Change::Extra { .. }) && !it.has_expired(end));
-                let shortened = top_ups
-                    .map(|it| Adjustment { created: store.now().0, ..(*it).clone() }.until(end));
-                afterwards.extend(shortened.flat_map(|it| it.batches()));
+                let end = adjustment.expires.map_or(end, |expires| end.min(Timestamp(expires)));
+                afterwards = self.top_ups_cut_at(charge, end);
             }
             (Change::Credit { .. }, _) if adjustment.expires.is_some() => {
                 return Err(invalid("for, until", "credit lasts until it is spent".to_owned()));
@@ -199,6 +198,16 @@ impl Admin<'_> {
         store.submit(adjustment.batches(), IfDown::Fail).await?;
         self.engine.submit(afterwards).await;
         Ok(())
+    }
+
+    /// A top-up must not reach into a second window, when its key gets other windows.
+    fn top_ups_cut_at(self, charge: &PlannedCharge, end: Timestamp) -> Vec<Batch> {
+        let created = self.engine.store().now().0;
+        let top_ups = self.adjustments_of(charge).into_iter();
+        top_ups
+            .filter(|it| matches!(it.change, Change::Extra { .. }) && !it.has_expired(end))
+            .flat_map(|it| Adjustment { created, ..(*it).clone() }.until(end).batches())
+            .collect()
     }
 
     /// The key that `adjustment` is about, if the policy has its rule.
@@ -289,6 +298,7 @@ impl Admin<'_> {
         let now = self.engine.store().now();
         let is_ended = |it: &Adjustment| !it.is_ban() && !it.is_in_force(now);
         let Some(found) = self.adjustment(id).filter(|it| !is_ended(it)) else { return Ok(None) };
+        let mut afterwards = Vec::new();
         let end = match (&found.change, self.charge_of(&found)) {
             (Change::Ban { .. }, Some(charge)) => {
                 return self.reset(&charge).await.map(|()| Some(found));
@@ -299,9 +309,15 @@ impl Admin<'_> {
                 let change = Change::Credit { counter: counter.clone(), grant };
                 Adjustment { id: found.id.clone(), ..Adjustment::new(change, now) }
             }
+            (Change::StartsOn { .. }, Some(charge)) => {
+                let end = charge.rule().limit().window().bounds(now).end;
+                afterwards = self.top_ups_cut_at(&charge, end);
+                found.ended(now)
+            }
             _ => found.ended(now),
         };
         self.engine.store().submit(end.batches(), IfDown::Fail).await?;
+        self.engine.submit(afterwards).await;
         Ok(Some(found))
     }
 

@@ -71,8 +71,15 @@ pub fn label_of(under: SourcedRule<'_>, attributes: &Clues) -> String {
 /// All that `key` tells of its values.
 pub fn clues_of(under: SourcedRule<'_>, key: &Counter) -> Clues {
     let hidden = under.rule.key_names().into_iter().filter(|name| is_hidden(under, name));
-    let digests = key.label.split(' ').filter(|word| is_short_digest(word)).map(str::to_owned);
-    hidden.zip(digests).chain(key.attributes.clone().unwrap_or_default()).collect()
+    let shown = key.attributes.clone().unwrap_or_default();
+    let mut digests = Vec::from_iter(key.label.split(' ').filter(|word| is_short_digest(word)));
+    // A client can give a shown value the look of a digest.
+    for word in shown.values().flat_map(|value| value.split(' ')) {
+        if let Some(at) = digests.iter().position(|digest| *digest == word) {
+            digests.remove(at);
+        }
+    }
+    hidden.zip(digests.into_iter().map(str::to_owned)).chain(shown).collect()
 }
 
 /// `key` as a charge's. With all its values at hand, what is made for it can list them.

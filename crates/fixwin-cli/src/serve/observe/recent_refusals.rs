@@ -93,18 +93,18 @@ impl RecentRefusals {
         self.0.lock().added
     }
 
-    /// The `count` keys that were refused last.
+    /// The `count` keys that were refused last, newest first.
     pub fn newest(&self, count: usize) -> Vec<RefusedKey> {
         let generations = self.0.lock();
         let mut all = Vec::from_iter(generations.newer.values().chain(generations.older.values()));
+        let age = |it: &History| it.runs.first().map(|run| Reverse((run.last, run.count)));
         if all.len() > count {
-            all.select_nth_unstable_by_key(count, |it| {
-                it.runs.first().map(|run| Reverse((run.last, run.count)))
-            });
+            all.select_nth_unstable_by_key(count, |it| age(it));
         }
-        let newest = Vec::from_iter(all.into_iter().take(count).cloned());
+        let mut newest = Vec::from_iter(all.into_iter().take(count).cloned());
         // Requests wait for the lock, and labels take time.
         drop(generations);
+        newest.sort_unstable_by_key(age);
         newest
             .into_iter()
             .map(|it| RefusedKey { key: Counter::of(&it.charge), runs: it.runs.into_vec() })

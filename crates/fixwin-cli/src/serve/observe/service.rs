@@ -23,6 +23,8 @@ pub const POST_INTERVAL: Duration = Duration::from_secs(2);
 pub const MAX_RULES: usize = 50;
 const MAX_OFFENDERS: usize = 16;
 const MAX_REFUSED_KEYS: usize = 1000;
+/// Clients choose how long their keys are, so a post has less room for long ones.
+const BYTES_PER_KEY: usize = 512;
 
 const STATUS: &str = "status";
 const REFUSALS: &str = "refusals";
@@ -118,6 +120,7 @@ impl Service {
         let refusals = metrics.recent_refusals.added();
         if refusals != posted.refusals {
             let newest = metrics.recent_refusals.newest(MAX_REFUSED_KEYS);
+            let newest = first_that_fit(newest, MAX_REFUSED_KEYS);
             board.post(REFUSALS, serde_json::to_string(&newest).unwrap_or_default()).await?;
             posted.refusals = refusals;
         }
@@ -164,8 +167,10 @@ impl Service {
     fn own_status(&self, engine: &Engine, metrics: &Metrics) -> Status {
         let of_rule = |TrackedRule { rule, stats, .. }: &TrackedRule| {
             let most_refused = stats.most_refused.lock().top(MAX_OFFENDERS).into_iter();
-            let most_refused =
-                most_refused.map(|it| (Counter::of(&it.charge), it.refused)).collect();
+            let most_refused = first_that_fit(
+                most_refused.map(|it| (Counter::of(&it.charge), it.refused)),
+                MAX_OFFENDERS,
+            );
             (rule.label().to_owned(), RuleStatus { history: stats.history(), most_refused })
         };
         let mut rules = metrics.rules.all().to_vec();
@@ -201,6 +206,16 @@ fn tallies(metrics: &Metrics) -> impl Iterator<Item = (String, u64)> + use<> {
     all.into_iter()
 }
 
+/// As many of `keys` as fit in the room of `count` usual ones.
+fn first_that_fit<T: Serialize>(keys: impl IntoIterator<Item = T>, count: usize) -> Vec<T> {
+    let mut room = count * BYTES_PER_KEY;
+    let fits = |key: &T| {
+        let left = serde_json::to_vec(key).ok().and_then(|json| room.checked_sub(json.len()));
+        left.inspect(|left| room = *left).is_some()
+    };
+    keys.into_iter().take_while(fits).collect()
+}
+
 /// Nothing in an outage, and nothing that another release has written in another form.
 async fn read<T: DeserializeOwned>(engine: &Engine, topic: &str) -> Vec<T> {
     let posts = engine.board().read(topic).await.unwrap_or_default();
@@ -209,4 +224,15 @@ async fn read<T: DeserializeOwned>(engine: &Engine, topic: &str) -> Vec<T> {
 
 fn now(engine: &Engine) -> u64 {
     engine.store().now().as_millis() / 1000
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_keys_make_a_post_no_longer() {
+        let fitting = |key: String| first_that_fit(vec![key; 100], 100).len();
+        assert_eq!([fitting("a".repeat(500)), fitting("\x01".repeat(500))], [100, 17]);
+    }
 }

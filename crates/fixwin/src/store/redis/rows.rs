@@ -184,7 +184,7 @@ pub(super) async fn ask<T: FromRedisValue>(
 fn with_permissions(table: Table, error: StoreError) -> StoreError {
     match (table, error) {
         (Table::Window { .. }, StoreError::Setup(cause)) => StoreError::Setup(format!(
-            "a rule with `keep` needs the Redis permissions +hset +hsetnx +hget +hscan: {cause}"
+            "`keep`, `notify` and the audit need the Redis permissions +hset +hsetnx +hget +hscan: {cause}"
         )),
         (_, error) => error,
     }

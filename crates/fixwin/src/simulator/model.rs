@@ -169,8 +169,9 @@ pub struct Model {
     /// When each account's staggered windows start, modulo their length.
     pub offsets: [u64; 3],
     pub own_limits: [Option<u64>; 3],
-    pub top_ups: [u64; 3],
-    pub billing_days: [Option<i8>; 3],
+    /// The units of each, and when it ends.
+    pub top_ups: [Vec<(u64, u64)>; 3],
+    billing_days: [Option<i8>; 3],
     pub is_blocked: [bool; 3],
     pub has_lost_data: bool,
     counters: BTreeMap<Counter, Account>,
@@ -194,6 +195,19 @@ impl AddAssign for Tally {
 }
 
 impl Model {
+    /// The account's top-ups end when that day next begins.
+    pub fn move_billing_day(&mut self, account: usize, day: i8, at: u64) {
+        self.billing_days[account] = Some(day);
+        let start = |at| self.counter(Rule::Month, account, at).1;
+        let mut midnights = (at / 86_400_000 + 1..).map(|day| day * 86_400_000);
+        let end = midnights.find(|midnight| start(*midnight) == *midnight).unwrap();
+        self.top_ups[account].iter_mut().for_each(|(_, until)| *until = end.min(*until));
+    }
+
+    pub fn topped_up(&self, account: usize, at: u64) -> u64 {
+        self.top_ups[account].iter().filter(|(_, until)| at < *until).map(|(units, _)| units).sum()
+    }
+
     fn counter(&self, rule: Rule, account: usize, at: u64) -> Counter {
         match rule {
             Rule::Month => {

@@ -66,7 +66,7 @@ impl World {
     async fn compare_limits(&self, account: usize) -> Outcome {
         let (model, name) = (&self.model, ACCOUNTS[account]);
         let own_limit = model.own_limits[account].unwrap_or(self.token_limit);
-        let expected = (own_limit, 100_000 + model.top_ups[account], model.is_blocked[account]);
+
         let ban = |node: usize| {
             let charge = self.charge(node, Rule::Sliding, account);
             self.nodes[node].engine.admin().adjustments_of(&charge).first().map(|ban| ban.created)
@@ -74,6 +74,8 @@ impl World {
         for (node, Node { engine, .. }) in self.nodes.iter().enumerate() {
             let limit = |rule| engine.admin().limit_of(&self.charge(node, rule, account));
             let reason = engine.peek(&self.plan(node, account)).await.reason();
+            let monthly = 100_000 + model.topped_up(account, engine.store().now().0);
+            let expected = (own_limit, monthly, model.is_blocked[account]);
             let found = (limit(Rule::Tokens), limit(Rule::Month), reason == Some(Reason::Block));
             require!(found == expected, "{name} has {found:?} on node {node}, not {expected:?}");
             require!(ban(node) == ban(0), "nodes 0 and {node} differ on the ban of {name}");

@@ -395,7 +395,7 @@ impl World {
             }
             (0 | 1, _) if adjust(&own_limit).await => self.model.own_limits[account] = Some(units),
             (2, _) if end(&own_limit.id).await => self.model.own_limits[account] = None,
-            (3, _) if adjust(&top_up).await => self.model.top_ups[account] += units,
+            (3, _) if adjust(&top_up).await => self.model.top_ups[account].push((units, u64::MAX)),
             (4, None) => {
                 let clause = ("account".to_owned(), vec![ACCOUNTS[account].to_owned()]);
                 let block = new(Change::Block {

@@ -58,8 +58,9 @@ impl World {
         let (engine, counter) =
             (&self.nodes[node].engine, Counter::of(&self.charge(node, Rule::Month, account)));
         let change = Change::StartsOn { counter, starts_on: day.to_string().parse().unwrap() };
-        if engine.admin().adjust(&Adjustment::new(change, engine.store().now())).await.is_ok() {
-            self.model.billing_days[account] = Some(day);
+        let now = engine.store().now();
+        if engine.admin().adjust(&Adjustment::new(change, now)).await.is_ok() {
+            self.model.move_billing_day(account, day, now.0);
         }
         self.rest().await
     }

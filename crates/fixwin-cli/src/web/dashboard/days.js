@@ -31,7 +31,7 @@ export const daysChart = (counter, query) =>
 function chart(days, { start, currency }) {
   const isEarlier = (/** @type {Day} */ day) => Date.parse(day.start) < start * 1000;
   const bars = days.map((day) => ({
-    title: `${dayAndMonth.format(Date.parse(day.date ?? day.start))}: ${amount(day.used, currency)}`,
+    title: `${dayAndMonth.format(Date.parse(day.date))}: ${amount(day.used, currency)}`,
     parts: { [isEarlier(day) ? "earlier" : "allowed"]: Number(day.used) },
   }));
   const blanks = Array(Math.max(0, LEAST_DAYS - days.length)).fill({ parts: {} });
@@ -40,7 +40,7 @@ function chart(days, { start, currency }) {
       description: `Used on each day, from today back. ${bars.map(({ title }) => title).reverse().join("; ")}`,
       bars: [...blanks, ...bars],
       scale: (most) => `${amount(BigInt(most), currency)} a day`,
-      ends: [dayAndMonth.format(Date.parse(days[0].date ?? days[0].start) - blanks.length * DAY_MS), "today"],
+      ends: [dayAndMonth.format(Date.parse(days[0].date) - blanks.length * DAY_MS), "today"],
     }),
     days.some(isEarlier) && note(html("span", { class: "swatch earlier" }), "earlier", html("span", { class: "swatch" }), "this period"),
   ];

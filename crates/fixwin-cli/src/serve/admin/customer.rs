@@ -218,7 +218,7 @@ impl<'r> Search<'r> {
                         .filter(|(name, _)| !listed::is_hidden(*under, name))
                         .chain(digests.clone()),
                 );
-                if under.rule.key_names().iter().all(|name| clues.contains_key(name)) {
+                if listed::names_in_label(*under).all(|name| clues.contains_key(name)) {
                     key.label = listed::label_of(*under, &clues);
                 }
             }
@@ -253,15 +253,19 @@ impl<'r> Search<'r> {
         {
             return (vec![counter_of(key)], Vec::new());
         }
-        let parts = under.rule.key_parts.iter().filter(|part| part.shown != Shown::Not);
+
         let is_given =
             |name: &String| attributes.value(name).is_some() || digests.contains_key(name);
         let (given, needs): (Vec<_>, Vec<_>) =
-            parts.map(|part| part.name.clone()).partition(is_given);
+            listed::names_in_label(under).cloned().partition(is_given);
         let is_named = under.rule.key_parts.iter().any(|part| is_given(&part.name));
         match rules.counter(under, attributes).ok().filter(|it| it.missing_attribute().is_none()) {
             Some(charge) if is_named || under.rule.key_parts.is_empty() => {
-                return (vec![charge], Vec::new());
+                // A value that an Envoy rule file fixes may be another client's.
+                let own = listed::clues_of(under, &Counter::of(&charge));
+                let is_other =
+                    digests.iter().any(|(name, it)| own.get(name).is_some_and(|own| own != it));
+                return (Vec::from_iter((!is_other).then_some(charge)), Vec::new());
             }
             _ if given.is_empty() || !may_search => return Default::default(),
             _ => {}

@@ -65,12 +65,12 @@ pub fn label_of(under: SourcedRule<'_>, attributes: &Clues) -> String {
             text::label(value.as_bytes(), true)
         }
     };
-    text::joined(&Vec::from_iter(under.rule.key_names().iter().map(value)))
+    text::joined(&Vec::from_iter(names_in_label(under).map(value)))
 }
 
 /// All that `key` tells of its values.
 pub fn clues_of(under: SourcedRule<'_>, key: &Counter) -> Clues {
-    let hidden = under.rule.key_names().into_iter().filter(|name| is_hidden(under, name));
+    let hidden = names_in_label(under).filter(|name| is_hidden(under, name)).cloned();
     let shown = key.attributes.clone().unwrap_or_default();
     let mut digests = Vec::from_iter(key.label.split(' ').filter(|word| is_short_digest(word)));
     // A client can give a shown value the look of a digest.
@@ -91,6 +91,11 @@ pub fn counter_key(under: SourcedRule<'_>, key: &Counter) -> CounterKey {
         Some(digest) => CounterKey::Labelled(digest, key.label.as_str().into()),
         None => CounterKey::Shared,
     }
+}
+
+/// A key of an Envoy rule file also has constant parts, which no label shows.
+pub fn names_in_label(under: SourcedRule<'_>) -> impl Iterator<Item = &String> {
+    under.rule.key_parts.iter().filter(|part| part.shown != Shown::Not).map(|part| &part.name)
 }
 
 pub fn is_hidden(under: SourcedRule<'_>, name: &str) -> bool {

@@ -4,6 +4,8 @@ import { NoAnswer, Rejection, read } from "./admin.js";
 
 const PAUSE_MS = 1000;
 const COSTLY_PAUSE_MS = 5000;
+/** A long audit takes long to search, so it is asked for less often. */
+const COSTLY_PAUSE_FACTOR = 30;
 const TIMED_OUT = 504;
 
 /** @typedef {(isRoutine: boolean) => void} Draw */
@@ -50,8 +52,9 @@ async function takeTurn(isRoutine) {
 export async function readCostly(path, body) {
   const [answers, id] = [costly, JSON.stringify([path, body])];
   if (!answers.has(id)) {
+    const asked = performance.now();
     answers.set(id, await read(path, body).catch(blameOnlyThisPart));
-    setTimeout(() => answers.delete(id), COSTLY_PAUSE_MS);
+    setTimeout(() => answers.delete(id), Math.max(COSTLY_PAUSE_MS, COSTLY_PAUSE_FACTOR * (performance.now() - asked)));
   }
   return /** @type {T} */ (answers.get(id));
 }

@@ -33,9 +33,10 @@ impl Redis {
         redis
     }
 
-    /// Every key and its value, one a line, in order.
+    /// Every key that holds a string, and its value, one a line, in order.
     pub fn dump(&self) -> String {
         let mut keys = self.keys();
+        keys.retain(|key| self.run::<String>(&format!("TYPE {key}")) == "string");
         keys.sort();
         let line = |key| format!("{key} {}\n", self.run::<String>(&format!("GET {key}")));
         keys.iter().map(line).collect()

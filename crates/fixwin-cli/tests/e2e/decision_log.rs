@@ -90,7 +90,7 @@ rules:
         let time = &line["time"];
         assert_eq!(
             *line,
-            json!({"time": time, "action": "reset", "rule": "core", "key": "ann", "digest": digest})
+            json!({"time": time, "action": "reset", "by": "admin", "rule": "core", "key": "ann", "digest": digest})
         );
     }
     for time in lines.iter().map(|line| line["time"].as_str().unwrap()) {

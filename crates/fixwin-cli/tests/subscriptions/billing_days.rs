@@ -134,10 +134,16 @@ fn history_has_each_local_day() {
         refund(node, &allow(node, "acme", 9));
         settle(node, &allow(node, "acme", 5), 8);
         settle(node, &allow(node, "acme", 5), 1);
-        let days = [("26T23", 60), ("27T23", 0), ("28T22", 0), ("29T22", 0), ("30T22", 0)];
-        let days = days.into_iter().chain([("31T22", 9)]);
-        let day = |(start, used)| json!({"start": format!("2027-03-{start}:00:00Z"), "used": used});
-        assert_eq!(history(node, "acme"), json!({"days": Vec::from_iter(days.map(day))}));
+        let days = [
+            ("26T23", "03-27", 60),
+            ("27T23", "03-28", 0),
+            ("28T22", "03-29", 0),
+            ("29T22", "03-30", 0),
+            ("30T22", "03-31", 0),
+            ("31T22", "04-01", 9),
+        ];
+        let day = |(start, date, used)| json!({"start": format!("2027-03-{start}:00:00Z"), "date": format!("2027-{date}"), "used": used});
+        assert_eq!(history(node, "acme"), json!({"days": days.map(day)}));
         assert_eq!(history(node, "nobody"), json!({"days": []}));
     });
 }

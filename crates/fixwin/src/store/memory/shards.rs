@@ -48,20 +48,24 @@ struct Registry {
 
 /// Each rule's counters for the keys behind one lock, in order of rule id.
 #[derive(Default)]
-pub(super) struct Shard(SmallVec<[Counters; 1]>);
+pub(super) struct Shard {
+    counters: SmallVec<[Counters; 1]>,
+    /// Their rules again. Billing days make many, and a search among these meets fewer cache lines.
+    rules: Vec<RuleId>,
+}
 
 impl Shard {
     #[inline(always)]
     fn position(&self, rule: RuleId) -> Result<usize, usize> {
-        self.0.binary_search_by_key(&rule, |counters| counters.rule)
+        match &*self.counters {
+            [only] if only.rule == rule => Ok(0),
+            _ => self.rules.binary_search(&rule),
+        }
     }
 
     #[inline(always)]
     pub fn get(&self, rule: RuleId) -> Option<&Counters> {
-        match &*self.0 {
-            [only] => (only.rule == rule).then_some(only),
-            all => all.get(self.position(rule).ok()?),
-        }
+        self.counters.get(self.position(rule).ok()?)
     }
 
     /// The counters of `rule`, which are made if there are none.
@@ -71,12 +75,22 @@ impl Shard {
             Ok(index) => index,
             Err(index) => self.insert(index, rule, shards),
         };
-        &mut self.0[index]
+        &mut self.counters[index]
+    }
+
+    fn sweep(&mut self, now: RawTime) {
+        self.counters.retain(|counters| {
+            counters.sweep(now);
+            !counters.is_empty()
+        });
+        self.rules.clear();
+        self.rules.extend(self.counters.iter().map(|counters| counters.rule));
     }
 
     #[cold]
     fn insert(&mut self, index: usize, rule: &Rule, shards: &Shards) -> usize {
-        self.0.insert(index, Counters::new(shards.register(rule)));
+        self.counters.insert(index, Counters::new(shards.register(rule)));
+        self.rules.insert(index, rule.id);
         index
     }
 }
@@ -165,10 +179,7 @@ pub(super) fn shard_of(key: Fingerprint) -> usize {
 impl Sweep for Shards {
     fn sweep(&self, now: RawTime) {
         for shard in &self.all {
-            shard.lock().0.retain(|counters| {
-                counters.sweep(now);
-                !counters.is_empty()
-            });
+            shard.lock().sweep(now);
         }
         let mut newcomers = self.newcomers.lock();
         let Registry { rules, pruned_at } = &mut *self.registry.lock();
